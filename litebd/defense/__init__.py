@@ -1,0 +1,1 @@
+"""Upscaling, band filtering, edge enhancement and the rules that decide between them."""

@@ -1,0 +1,32 @@
+"""Optional packages, and the command that installs each."""
+
+import importlib
+from typing import Any
+
+from litebd.errors import LiteBDError
+
+EXTRAS = {
+    "transformers": "transformers",
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "matplotlib": "lab",
+    "art": "lab",
+    "diffusers": "lab",
+}
+
+
+def require(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing(error) from error
+
+
+def missing(error: ModuleNotFoundError) -> LiteBDError:
+    package = str(error.name).partition(".")[0]
+    if package not in EXTRAS:
+        return LiteBDError(f"the Python package {package} is needed and is not installed")
+    install = "adversarial-robustness-toolbox" if package == "art" else package
+    return LiteBDError(
+        f"{package} is needed: run `pip install {install}`, or `pip install '.[{EXTRAS[package]}]'` in litebd's checkout"
+    )

@@ -1,0 +1,37 @@
+"""Where the project's files are, and how they are written."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+ASSETS = PACKAGE / "assets"
+DEMO = ASSETS / "demo"
+
+
+def serving_file(name: str) -> Path:
+    """`handlers` or `config.properties`: inside an installed wheel, or at the top of a checkout."""
+    return ASSETS / name if (ASSETS / name).exists() else PACKAGE.parent / name
+
+
+def cache_folder() -> Path:
+    """Where downloads and the lab's victims are kept: `$LITEBD_CACHE`, or `~/.cache/litebd`."""
+    return Path(os.environ.get("LITEBD_CACHE") or Path.home() / ".cache" / "litebd")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write, which replaces `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+        partial = Path(folder) / path.name
+        yield partial
+        partial.replace(path)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
