@@ -1,0 +1,1 @@
+"""The TorchServe adapter: the only code that knows TorchServe's `context`."""

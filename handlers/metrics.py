@@ -1,0 +1,46 @@
+"""Report a batch to TorchServe's Prometheus endpoint."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from ts.metrics.metric_type_enum import MetricTypes
+
+from litebd.bundle.predictor import Outcome, Prediction
+
+_CAUSES = {400: "bad_request", 413: "too_large", 415: "not_an_image", 500: "defense_failed"}
+# Metrics reach TorchServe as log lines, which these characters would split.
+_UNSAFE = re.compile(r"[%,:|\x00-\x1f\x7f\x85\u2028\u2029]|^ | $")
+
+
+class Metrics:
+    """Sums counters over a batch, because each update costs a line that TorchServe must parse."""
+
+    def __init__(self, context: Any, labels: list[str], expected_share: float) -> None:
+        self._cache = context.metrics
+        self._model = context.model_name
+        self._metrics: dict[str, Any] = {}
+        self._labels = [_UNSAFE.sub(lambda found: quote(found[0], safe=""), label) or "%00" for label in labels]
+        self._emit("litebd_expected_purified_ratio", expected_share, MetricTypes.GAUGE)
+
+    def record(self, outcomes: list[Outcome], seconds: Mapping[str, float]) -> None:
+        counts: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
+        for outcome in outcomes:
+            if isinstance(outcome, Prediction):
+                verdict = "purified" if outcome.stage else "unchanged"
+                label = self._labels[outcome.original_index]
+                counts["requests", (("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label))] += 1
+                counts["queries", ()] += outcome.queries
+            else:
+                counts["refusals", (("cause", _CAUSES[outcome.status]),)] += 1
+        for (name, dimensions), count in counts.items():
+            self._emit(f"litebd_{name}_total", count, MetricTypes.COUNTER, **dict(dimensions))
+        for step, elapsed in seconds.items():
+            self._emit("litebd_step_seconds_total", round(elapsed, 6), MetricTypes.COUNTER, step=step)
+
+    def _emit(self, name: str, value: float, kind: Any, **dimensions: str) -> None:
+        if name not in self._metrics:
+            self._metrics[name] = self._cache.add_metric_to_cache(name, "count", ["model", *dimensions], kind)
+        self._metrics[name].add_or_update(value, [self._model, *dimensions.values()])

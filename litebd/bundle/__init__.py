@@ -1,0 +1,1 @@
+"""An archive: its settings, building it, opening it and serving it."""

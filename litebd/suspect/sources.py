@@ -1,0 +1,140 @@
+"""Recognise what `--model` names, and copy it into the form that an archive stores."""
+
+import json
+import modulefinder
+import shutil
+import tempfile
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from litebd.errors import LiteBDError
+from litebd.extras import require
+from litebd.suspect import hubs
+from litebd.suspect.checkpoints import match_architecture, read_weights, refuse_code, store_weights
+from litebd.suspect.classifier import import_class, is_channels_last
+from litebd.suspect.labels import read_labels
+from litebd.suspect.spec import PROGRAM_FILES, Format, Network
+from litebd.suspect.staged import Staged
+
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_STOCK_PREPROCESSING = {
+    "size": (224, 224),
+    "resize": 256,
+    "channels": 3,
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, a folder or a hub name. `architecture` is a timm or torchvision name, or `FILE.py[:CLASS]`."""
+
+    location: str
+    architecture: str | None = None
+    trusted: bool = False
+    size: tuple[int, int] | None = None
+
+
+def stage(source: Source, folder: Path) -> Staged:
+    """Write the model's files to `folder`. Nothing from the source runs unless it is trusted."""
+    path = Path(source.location).expanduser()
+    if not path.exists():
+        if path.is_absolute() or source.location.startswith(".") or path.suffix in (*_WEIGHT_SUFFIXES, ".onnx", ".pt2", ".mar"):
+            raise LiteBDError(f"{path} does not exist")
+        path = hubs.download(source.location, source.trusted)
+    if path.is_dir():
+        return _stage_folder(source, path, folder)
+    if path.suffix.lower() == ".onnx":
+        return _stage_onnx(path, folder)
+    members = _zip_members(path)
+    if "MAR-INF/MANIFEST.json" in members:
+        return _stage_archive(source, path, folder)
+    if any(member.endswith("constants.pkl") for member in members):
+        return _stage_program(source, path, folder, "torchscript", "is a TorchScript program")
+    if any(member.endswith(("archive_format", "serialized_exported_program.json")) for member in members):
+        return _stage_program(source, path, folder, "export", "is a torch.export program, which is unpickled freely")
+    return _stage_weights(source, path, folder)
+
+
+def _zip_members(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except zipfile.BadZipFile:
+        return []
+
+
+def _stage_folder(source: Source, path: Path, folder: Path) -> Staged:
+    if (path / "config.json").exists():
+        return hubs.stage_folder(path, folder, source.trusted)
+    weights = [file for file in path.iterdir() if file.suffix in _WEIGHT_SUFFIXES]
+    if len(weights) != 1 or not (path / "model.py").exists():
+        raise LiteBDError(f"{path} holds neither a config.json, nor a model.py with one weights file; name the file itself")
+    return _stage_weights(replace(source, architecture=source.architecture or str(path / "model.py")), weights[0], folder)
+
+
+def _stage_program(source: Source, path: Path, folder: Path, kind: Format, description: str) -> Staged:
+    if not source.trusted:
+        raise refuse_code(f"{path.name} {description}")
+    shutil.copyfile(path, folder / PROGRAM_FILES[kind])
+    return Staged(Network(format=kind))
+
+
+def _stage_weights(source: Source, path: Path, folder: Path) -> Staged:
+    weights = read_weights(path, source.trusted)
+    if not source.architecture:
+        raise LiteBDError(f"{path} holds only weights: pass --arch with a timm or torchvision name, or with a model.py")
+    store_weights(weights, folder)
+    file, suffix, name = source.architecture.rpartition(".py")
+    if not suffix or name[:1] not in ("", ":"):
+        network, channels = match_architecture(source.architecture, weights, source.size)
+        return Staged(network, {"channels": channels})
+    code = Path(file + suffix)
+    if not source.trusted:
+        raise refuse_code(f"{code.name} is Python code")
+    _copy_with_local_imports(code, folder)
+    chosen = import_class(folder / code.name, name.removeprefix(":"))
+    return Staged(Network(format="python", architecture=f"{code.name}:{chosen.__name__}"))
+
+
+def _copy_with_local_imports(code: Path, folder: Path) -> None:
+    finder = modulefinder.ModuleFinder([str(code.parent)])
+    finder.run_script(str(code))
+    for module in finder.modules.values():
+        if file := getattr(module, "__file__", None):
+            copy = folder / Path(file).relative_to(code.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
+def _stage_onnx(path: Path, folder: Path) -> Staged:
+    onnx = require("onnx")
+    model = onnx.load(path)  # gathers weights that were saved beside the graph
+    onnx.save(model, folder / PROGRAM_FILES["onnx"])
+    constants = {tensor.name for tensor in model.graph.initializer}
+    ports = [port for port in model.graph.input if port.name not in constants]
+    shape = [dimension.dim_value for port in ports for dimension in port.type.tensor_type.shape.dim]
+    if len(ports) != 1 or len(shape) != 4:
+        raise LiteBDError(f"{path} must have one input, a batch of images")
+    channels, *size = (shape[3], *shape[1:3]) if is_channels_last(shape) else shape[1:]
+    known = {"channels": channels, "size": size if min(size) > 0 else None}
+    return Staged(Network(format="onnx"), {key: value for key, value in known.items() if value})
+
+
+def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
+    """Take the model from a TorchServe archive. Its handler is left behind."""
+    with tempfile.TemporaryDirectory() as temporary, zipfile.ZipFile(path) as archive:
+        archive.extractall(temporary)
+        unpacked = Path(temporary)
+        manifest = json.loads((unpacked / "MAR-INF/MANIFEST.json").read_bytes())["model"]
+        if "serializedFile" not in manifest:
+            raise LiteBDError(f"{path} names no model file; if litebd built it, build again from the original model")
+        code = manifest.get("modelFile")
+        architecture = source.architecture or (code and str(unpacked / Path(code).name))
+        inner = replace(source, location=str(unpacked / Path(manifest["serializedFile"]).name), architecture=architecture)
+        staged = stage(inner, folder)
+        names = unpacked / "index_to_name.json"
+        stock = _STOCK_PREPROCESSING if manifest.get("handler") == "image_classifier" else {}
+        return Staged(staged.network, stock | staged.preprocessing, read_labels(names) if names.exists() else None)
