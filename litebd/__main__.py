@@ -1,0 +1,3 @@
+from litebd.cli.main import main
+
+raise SystemExit(main())

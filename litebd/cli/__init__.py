@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Commands import torch only when they run."""

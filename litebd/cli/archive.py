@@ -1,0 +1,70 @@
+"""`litebd archive` and `litebd inspect`."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from litebd.cli.arguments import Commands, add_archive, add_model_options, count, numbers, setting, size
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("archive", help="build a defended .mar and its config.properties")
+    add = parser.add_argument
+    add("--model", required=True, metavar="SOURCE", help="a timm or Hugging Face name, a model file or folder, or demo")
+    add("--name", required=True, help="the model's name in TorchServe")
+    add("--export-path", type=Path, default=Path("model_store"), metavar="DIR", help="default: %(default)s")
+    add("--arch", metavar="NAME", help="for bare weights: a timm or torchvision name, or model.py[:CLASS]")
+    add("--input-size", type=size, metavar="N|HxW", help="what the model takes")
+    add("--resize", type=count, metavar="N", help="resize the short side to N, then crop the centre (default: stretch)")
+    add("--interpolation", choices=("nearest", "bilinear", "bicubic", "lanczos"), help="default: bilinear")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from pixels in 0-1")
+    add("--std", type=numbers, metavar="S[,S,S]", help="then divided by")
+    add("--labels", type=Path, metavar="FILE", help="index_to_name.json, or one name a line")
+    add("--calibrate", type=Path, metavar="DIR", help="a few hundred clean images; they need no labels")
+    add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting, such as action=monitor")
+    add_model_options(parser)
+    parser.set_defaults(run=_archive)
+
+    parser = commands.add_parser("inspect", help="show an archive's settings, versions, checksums and calibration")
+    add_archive(parser)
+    parser.set_defaults(run=_inspect)
+
+
+def _archive(arguments: Namespace) -> None:
+    from litebd.bundle.building import Order, build_archive
+    from litebd.bundle.config import Ports, write_config
+    from litebd.bundle.demo import with_demo
+    from litebd.suspect.sources import Source
+
+    given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std")} | {"size": arguments.input_size}
+    order = Order(
+        Source(arguments.model, arguments.arch, arguments.trust_model_code, arguments.input_size),
+        arguments.name,
+        dict(arguments.set),
+        {key: value for key, value in given.items() if value is not None},
+        arguments.labels,
+        arguments.calibrate,
+        arguments.device,
+    )
+    archive, manifest = build_archive(with_demo(order) if arguments.model == "demo" else order, arguments.export_path)
+    config = archive.with_suffix(".config.properties")
+    write_config(config, archive, manifest.name, Ports())
+
+    settings, network, inputs = manifest.settings, manifest.classifier.network, manifest.classifier.preprocessing
+    resize = f"resized to {inputs.resize or inputs.size} ({inputs.interpolation})"
+    print(f"Built {archive} ({archive.stat().st_size / 1e6:.1f} MB)")
+    print(f"  model        {network.architecture or network.format}, giving {settings.outputs}")
+    print(f"  input        {inputs.channels}x{inputs.size[0]}x{inputs.size[1]}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}")
+    print(f"  defense      rule {settings.rule}, upscaler {settings.upscaler}, action {settings.action}")
+    print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
+    print(f"  needs        {' '.join(manifest.packages)}")
+    print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")
+    print(f"or\n  torchserve --start --ncs --ts-config {shlex.quote(str(config))}")
+
+
+def _inspect(arguments: Namespace) -> None:
+    import yaml
+
+    from litebd.bundle.reading import read_manifest
+
+    print(yaml.safe_dump(read_manifest(arguments.archive).public(), sort_keys=False), end="")

@@ -1,0 +1,1 @@
+"""Scoring a defense on folders of images, and the report."""

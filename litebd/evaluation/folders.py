@@ -1,0 +1,39 @@
+"""Read each image's true class from the name of its folder."""
+
+import difflib
+import unicodedata
+from pathlib import Path
+
+from litebd.errors import LiteBDError
+from litebd.images import find_images
+
+
+def class_index(name: str, labels: list[str], what: str) -> int:
+    """The class with this label, or else with this index, or else with a label that differs only in spelling."""
+    matches = [index for index, label in enumerate(labels) if label == name]
+    if not matches and name.isdecimal() and int(name) < len(labels):
+        return int(name)
+    matches = matches or [index for index, label in enumerate(labels) if _plain(name) in map(_plain, (label, label.split(",")[0]))]
+    if len(matches) > 1:
+        raise LiteBDError(f"{what} {name!r} is the label of classes {matches}; use the class index instead")
+    if not matches:
+        nearest = difflib.get_close_matches(name, labels, 1, 0)[0]
+        raise LiteBDError(
+            f"{what} {name!r} is neither a label nor a class index from 0 to {len(labels) - 1}; the nearest label is {nearest!r}"
+        )
+    return matches[0]
+
+
+def labelled_images(root: Path, labels: list[str]) -> tuple[list[Path], list[int | None]]:
+    """Images directly in `root` have no known class."""
+    if root.is_file():
+        raise LiteBDError(f"{root} is a file; give a folder of images")
+    paths = find_images([root])
+    folders = [path.relative_to(root).parts[:-1][:1] for path in paths]
+    classes = {folder: class_index(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder}
+    return paths, [classes.get(folder) for folder in folders]
+
+
+def _plain(name: str) -> str:
+    # macOS decomposes accents in file names, and no folder's name can hold a slash.
+    return "".join(" " if letter in "_/-" else letter for letter in unicodedata.normalize("NFC", name).casefold())

@@ -1,0 +1,50 @@
+"""Run an archive over folders of clean and triggered images."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from litebd.bundle.opening import predict_files
+from litebd.bundle.predictor import Predictor, Refusal
+from litebd.errors import LiteBDError
+from litebd.evaluation.folders import class_index, labelled_images
+from litebd.evaluation.sheet import Examples
+from litebd.evaluation.tally import Tally
+
+
+@dataclass
+class Scored:
+    tally: Tally = field(default_factory=Tally)
+    examples: Examples = field(default_factory=lambda: Examples(12))
+    unreadable: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+    undefended_seconds: float = 0.0
+
+
+def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: str | None) -> dict[str, Scored]:
+    """Triggered images of the target's own class are left out."""
+    target_index = None if target is None else class_index(target, predictor.labels, "--target")
+    sets = {"clean": list(zip(*labelled_images(clean, predictor.labels), strict=True))}
+    if triggered:
+        images = zip(*labelled_images(triggered, predictor.labels), strict=True)
+        sets["triggered"] = [(path, truth) for path, truth in images if truth != target_index]
+        if not sets["triggered"]:
+            raise LiteBDError(f"every image in {triggered} is filed under the target; name folders after the true classes")
+    predictor.warm_up()
+    return {name: _score(predictor, name, images, target_index) for name, images in sets.items()}
+
+
+def _score(predictor: Predictor, name: str, images: list[tuple[Path, int | None]], target: int | None) -> Scored:
+    scored, start = Scored(), time.perf_counter()
+    predictor.seconds.clear()
+    for (path, truth), outcome in zip(images, predict_files(predictor, [path for path, _ in images], name), strict=True):
+        if isinstance(outcome, Refusal):
+            scored.unreadable[str(path)] = outcome.message
+        else:
+            scored.tally.add(outcome.original_index, outcome.index, outcome.stage, outcome.queries, truth, target)
+            scored.examples.add(path.name, outcome, predictor.labels)
+    if len(scored.unreadable) == len(images):
+        raise LiteBDError("no {} image could be scored; {}: {}".format(name, *next(iter(scored.unreadable.items()))))
+    scored.seconds = time.perf_counter() - start
+    scored.undefended_seconds = predictor.seconds["decoding"] + predictor.seconds["first query"]
+    return scored

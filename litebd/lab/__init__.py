@@ -1,0 +1,1 @@
+"""Attacks, victims and experiments: everything that measures the defense and never serves."""
