@@ -30,18 +30,25 @@ class Endpoint:
         self._labels = labels = self._predictor.labels
         self._description = json.dumps(manifest.public() | {"device": str(device)}).encode()
         self._metrics = Metrics(context, labels, settings.false_alarms)
-        self._audit = AuditLog(Path(settings.audit_dir), settings.audit_megabytes, labels) if settings.audit_dir else None
+        self._audit = (
+            AuditLog(Path(settings.audit_dir), settings.audit_megabytes, labels) if settings.audit_dir else None
+        )
 
     def handle(self, rows: list[dict[str, Any]], context: Any) -> list[bytes]:
-        headers = [{name.lower(): value for name, value in context.get_all_request_header(i).items()} for i in range(len(rows))]
-        # The management API sends this header alone; a client that copies it sends others too.
-        if headers == [{"describe": "True"}] and not rows[0]:
+        headers = [
+            {name.lower(): value for name, value in context.get_all_request_header(i).items()} for i in range(len(rows))
+        ]
+        # A client can copy the header, but its row is empty only if it posts a form, which has a content type.
+        if rows == [{}] and headers[0].get("describe") == "True" and "content-type" not in headers[0]:
             return [self._description]
 
         self._predictor.seconds.clear()
         unsupported = Refusal(400, "explanations are not supported; call /predictions")
         outcomes = self._predictor.predict(
-            [unsupported if sent.get("explain") == "True" else read_body(row) for row, sent in zip(rows, headers, strict=True)]
+            [
+                unsupported if sent.get("explain") == "True" else read_body(row)
+                for row, sent in zip(rows, headers, strict=True)
+            ]
         )
         self._metrics.record(outcomes, self._predictor.seconds)
         bodies = []

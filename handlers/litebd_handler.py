@@ -1,10 +1,14 @@
 """TorchServe's entry point. It imports nothing else until it has checked that the packages are there."""
 
+import importlib.metadata
 import importlib.util
 import sys
 from typing import Any
 
-_MODULES = {"pillow": "PIL", "pyyaml": "yaml"}
+
+def _is_installed(package: str) -> bool:
+    # By module too, because onnxruntime-gpu provides onnxruntime.
+    return any(importlib.metadata.distributions(name=package)) or importlib.util.find_spec(package) is not None
 
 
 class Handler:
@@ -13,7 +17,7 @@ class Handler:
         sys.path.insert(0, context.system_properties["model_dir"])
         try:
             packages = context.model_yaml_config.get("litebd", {}).get("packages", {})
-            if missing := [name for name in packages if not importlib.util.find_spec(_MODULES.get(name, name))]:
+            if missing := [name for name in packages if not _is_installed(name)]:
                 raise ModuleNotFoundError(f"packages are missing; run `pip install {' '.join(missing)}`")
             from handlers.endpoint import Endpoint
 

@@ -31,7 +31,9 @@ class Metrics:
             if isinstance(outcome, Prediction):
                 verdict = "purified" if outcome.stage else "unchanged"
                 label = self._labels[outcome.original_index]
-                counts["requests", (("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label))] += 1
+                counts[
+                    "requests", (("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label))
+                ] += 1
                 counts["queries", ()] += outcome.queries
             else:
                 counts["refusals", (("cause", _CAUSES[outcome.status]),)] += 1

@@ -11,7 +11,6 @@ EXTRAS = {
     "onnxruntime": "onnx",
     "matplotlib": "lab",
     "art": "lab",
-    "diffusers": "lab",
 }
 
 
@@ -28,5 +27,6 @@ def missing(error: ModuleNotFoundError) -> LiteBDError:
         return LiteBDError(f"the Python package {package} is needed and is not installed")
     install = "adversarial-robustness-toolbox" if package == "art" else package
     return LiteBDError(
-        f"{package} is needed: run `pip install {install}`, or `pip install '.[{EXTRAS[package]}]'` in litebd's checkout"
+        f"{package} is needed: run `pip install {install}`, "
+        f"or `pip install '.[{EXTRAS[package]}]'` in litebd's checkout"
     )

@@ -32,7 +32,7 @@ def _rewritten(network: nn.Module) -> nn.Module:
     elif any(type(module) is nn.BatchNorm2d for module in fast.modules()):
         from torch.fx.experimental.optimization import fuse
 
-        fast = fuse(fast, inplace=True).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        fast = fuse(fast, inplace=True).eval().to(memory_format=torch.channels_last)
     for parent in list(fast.modules()):
         for name, layer in parent.named_children():
             if suits(layer):

@@ -9,7 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # by tile size
-_LEAST_BATCH = {1: 1, 2: 2, 4: 8, 8: 1}  # by side: with fewer images, reading the larger weights costs more than it saves
+_LEAST_BATCH = {
+    1: 1,
+    2: 2,
+    4: 8,
+    8: 1,
+}  # by side: with fewer images, reading the larger weights costs more than it saves
 _CACHED_PIXELS = 2048
 
 

@@ -53,7 +53,9 @@ class Order:
 
 def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", order.name) or ".." in order.name:
-        raise LiteBDError("--name may hold only ASCII letters, digits, _, - and single dots, and starts with a letter or digit")
+        raise LiteBDError(
+            "--name may hold only ASCII letters, digits, _, - and single dots, and starts with a letter or digit"
+        )
     settings = Settings.parse(order.settings)
     clean = find_images([order.calibration]) if order.calibration else []
     if clean:
@@ -68,7 +70,9 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
         predictor.warm_up()
         if clean:
             calibration = predictor.defense.calibrate(_distinct_images(predictor, clean))
-            manifest = manifest.model_copy(update={"calibration": calibration, "calibrated_for": manifest.fingerprint()})
+            manifest = manifest.model_copy(
+                update={"calibration": calibration, "calibrated_for": manifest.fingerprint()}
+            )
         _pack(manifest, folder, partial)
     if manifest.classifier.network.runs_code:
         with atomic(trust_marker(manifest)) as marker:
@@ -89,7 +93,9 @@ def _gather(order: Order, settings: Settings, folder: Path) -> Manifest:
     except (LiteBDError, OSError):
         raise
     except Exception as error:  # every format's reader has errors of its own
-        raise LiteBDError(f"{order.source.location} cannot be loaded: {type(error).__name__}: {str(error)[:400]}") from error
+        raise LiteBDError(
+            f"{order.source.location} cannot be loaded: {type(error).__name__}: {str(error)[:400]}"
+        ) from error
     (folder / LABELS_FILE).write_text(json.dumps(_labels(given_labels or staged.labels, scores)))
 
     packages = [*_ALWAYS_NEEDED, *spec.network.packages, *["spandrel"] * (not is_compact(upscaler))]
@@ -146,7 +152,9 @@ def _distinct_images(predictor: Predictor, paths: list[Path]) -> Iterator[Tensor
 def _pack(manifest: Manifest, folder: Path, archive: Path) -> None:
     scratch = folder.parent
     shutil.copytree(PACKAGE, folder / "litebd", ignore=shutil.ignore_patterns(*_NEVER_SERVED))
-    shutil.copytree(serving_file("handlers"), folder / "handlers", ignore=shutil.ignore_patterns("__pycache__", "*.xml"))
+    shutil.copytree(
+        serving_file("handlers"), folder / "handlers", ignore=shutil.ignore_patterns("__pycache__", "*.xml")
+    )
     handler = (folder / "handlers" / "litebd_handler.py").rename(scratch / "litebd_handler.py")
     (scratch / CONFIG_FILE).write_text(manifest.to_yaml())
     (scratch / "requirements.txt").write_text("".join(f"{name}\n" for name in manifest.packages))
@@ -157,7 +165,9 @@ def _pack(manifest: Manifest, folder: Path, archive: Path) -> None:
         *("--requirements-file", "requirements.txt", "--export-path", ".", "--archive-format", "zip-store"),
     ]
     # The archiver deletes $TMPDIR/NAME, so it gets a TMPDIR of its own.
-    result = subprocess.run(command, cwd=scratch, env=os.environ | {"TMPDIR": str(scratch / "tmp")}, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=scratch, env=os.environ | {"TMPDIR": str(scratch / "tmp")}, capture_output=True, text=True
+    )
     if result.returncode:
         raise LiteBDError(f"torch-model-archiver failed: {result.stderr.strip().splitlines()[-1]}")
     shutil.move(scratch / archive.name, archive)

@@ -32,7 +32,10 @@ def write_config(path: Path, archive: Path, name: str, ports: Ports, tuning: dic
         "load_models": f"{name}={archive.name}",
         "models": json.dumps({name: {"1.0": model}}),
         "vmargs": values["vmargs"].replace("handlers/log4j2.xml", log_settings.as_uri()),
-        **{f"{api}_address": f"http://127.0.0.1:{getattr(ports, api)}" for api in ("inference", "management", "metrics")},
+        **{
+            f"{api}_address": f"http://127.0.0.1:{getattr(ports, api)}"
+            for api in ("inference", "management", "metrics")
+        },
         **{f"{api}_port": str(getattr(ports, api)) for api in ("grpc_inference", "grpc_management")},
     }
     keys = (line.partition("=")[0] for line in lines)

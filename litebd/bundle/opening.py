@@ -23,10 +23,13 @@ def open_archive(archive: Path, device: str | None = None, trusted: bool = False
     if manifest.rule_version != RULE_VERSION:
         raise LiteBDError(
             f"{archive} has version {manifest.rule_version} of the rule and this litebd has {RULE_VERSION}, so answers "
-            f"would differ from its server's. Rebuild it: litebd archive --model SOURCE --name {shlex.quote(manifest.name)}"
+            f"would differ from its server's. Rebuild it: "
+            f"litebd archive --model SOURCE --name {shlex.quote(manifest.name)}"
         )
     if manifest.classifier.network.runs_code and not (trusted or trust_marker(manifest).exists()):
-        raise LiteBDError(f"the model in {archive} is a program, which opening it would run; pass --trust-model-code to allow that")
+        raise LiteBDError(
+            f"the model in {archive} is a program, which opening it would run; pass --trust-model-code to allow that"
+        )
     with tempfile.TemporaryDirectory() as temporary, zipped(archive) as contents:
         wanted = (CLASSIFIER_FOLDER, LABELS_FILE, manifest.upscaler_file)
         contents.extractall(temporary, [name for name in contents.namelist() if name.startswith(wanted)])
@@ -48,7 +51,7 @@ def choose_device(name: str | None) -> torch.device:
 def file_batches(predictor: Predictor, paths: Sequence[Path], title: str) -> Iterator[list[bytes | Refusal]]:
     """The files' bytes, a bounded batch at a time, under a progress bar."""
     height, width = predictor.preprocessing.size
-    most = min(256, max(16, 2**20 // (height * width)))
+    most = min(256, max(32, 2**20 // (height * width)))
     batch: list[bytes | Refusal] = []
     held = 0
     for position, path in enumerate(tqdm(paths, desc=title, unit="image", disable=None, leave=False)):

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from litebd.bundle.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
-from litebd.defense.defense import Defense
 from litebd.defense.bands import NO_BAND
+from litebd.defense.defense import Defense
 from litebd.errors import DefenseError, ImageError
 from litebd.images import decode, to_tensor
 from litebd.suspect.classifier import load_classifier
@@ -105,7 +105,9 @@ class Predictor:
         except Exception as error:  # the suspect classifier may raise anything
             if len(images) == 1:
                 # Only our own messages are logged: the classifier's could quote the image.
-                logger.error("litebd: a request failed: %s", error if isinstance(error, DefenseError) else type(error).__name__)
+                logger.error(
+                    "litebd: a request failed: %s", error if isinstance(error, DefenseError) else type(error).__name__
+                )
                 return [Refusal(500, "the classifier or the defense failed on this image, so no answer is given")]
         half = len(images) // 2
         return self._defend(images[:half]) + self._defend(images[half:])

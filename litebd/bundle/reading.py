@@ -20,7 +20,9 @@ def zipped(archive: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(archive) as contents:
             if CONFIG_FILE not in contents.namelist():
-                raise LiteBDError(f"litebd did not build {archive}; to defend its model, run `litebd archive --model` on it")
+                raise LiteBDError(
+                    f"litebd did not build {archive}; to defend its model, run `litebd archive --model` on it"
+                )
             yield contents
     except (zipfile.BadZipFile, zlib.error) as error:
         raise LiteBDError(f"{archive} is damaged, or is not an archive: {error}") from None

@@ -32,7 +32,9 @@ def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response
     if isinstance(outcome, Prediction) and outcome.stage and settings.action == "reject":
         outcome = Refusal(422, "the image appears to hold a backdoor trigger")
     if isinstance(outcome, Refusal):
-        return Response(outcome.status, {"code": outcome.status, "type": ERROR_TYPES[outcome.status], "message": outcome.message})
+        return Response(
+            outcome.status, {"code": outcome.status, "type": ERROR_TYPES[outcome.status], "message": outcome.message}
+        )
 
     purified = outcome.stage > 0 and settings.action == "purify"
     ranking = outcome.ranking if purified else outcome.original_ranking

@@ -51,7 +51,9 @@ class Server:
         response.raise_for_status()
         return dict(response.json()[0])
 
-    def start(self, archive: Path, name: str, tuning: dict[str, int] | None = None, flags: tuple[str, ...] = ()) -> None:
+    def start(
+        self, archive: Path, name: str, tuning: dict[str, int] | None = None, flags: tuple[str, ...] = ()
+    ) -> None:
         """Return once every worker is ready, or stop again and raise with the cause."""
         self._check_machine()
         self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +63,9 @@ class Server:
         (link := temporary / f"{name}.mar").symlink_to(archive.resolve())
         write_config(temporary / "config.properties", link, name, self.ports, tuning)
         workers = (tuning or {}).get("maxWorkers", 1)
-        threads = {"OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // workers))} if workers > 1 else {}
+        threads = (
+            {"OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // workers))} if workers > 1 else {}
+        )
         command = [sys.executable, "-m", "ts.model_server", "--start", "--ncs", *flags]
         with self.log.open("w") as log:
             subprocess.run(
@@ -109,12 +113,16 @@ class Server:
         if self.process():
             raise LiteBDError("a server is already running from this folder; stop it with `litebd stop`")
         if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-            raise LiteBDError("TorchServe needs Java 17: run `sudo apt-get install default-jre-headless`, or your system's equivalent")
+            raise LiteBDError(
+                "TorchServe needs Java 17: run `sudo apt-get install default-jre-headless`, or your system's equivalent"
+            )
         for port in astuple(self.ports):
             try:
                 socket.create_server(("127.0.0.1", port)).close()
             except (OSError, OverflowError):
-                raise LiteBDError(f"port {port} is taken; free it, or choose others with --port (PORT= for make)") from None
+                raise LiteBDError(
+                    f"port {port} is taken; free it, or choose others with --port (PORT= for make)"
+                ) from None
 
     def _wait_until_ready(self, name: str) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -21,7 +21,14 @@ def register(commands: Commands) -> None:
     add("--std", type=numbers, metavar="S[,S,S]", help="then divided by")
     add("--labels", type=Path, metavar="FILE", help="index_to_name.json, or one name a line")
     add("--calibrate", type=Path, metavar="DIR", help="a few hundred clean images; they need no labels")
-    add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting, such as action=monitor")
+    add(
+        "--set",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting, such as action=monitor",
+    )
     add_model_options(parser)
     parser.set_defaults(run=_archive)
 
@@ -36,7 +43,9 @@ def _archive(arguments: Namespace) -> None:
     from litebd.bundle.demo import with_demo
     from litebd.suspect.sources import Source
 
-    given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std")} | {"size": arguments.input_size}
+    given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std")} | {
+        "size": arguments.input_size
+    }
     order = Order(
         Source(arguments.model, arguments.arch, arguments.trust_model_code, arguments.input_size),
         arguments.name,
@@ -51,10 +60,11 @@ def _archive(arguments: Namespace) -> None:
     write_config(config, archive, manifest.name, Ports())
 
     settings, network, inputs = manifest.settings, manifest.classifier.network, manifest.classifier.preprocessing
+    shape = "x".join(map(str, (inputs.channels, *inputs.size)))
     resize = f"resized to {inputs.resize or inputs.size} ({inputs.interpolation})"
     print(f"Built {archive} ({archive.stat().st_size / 1e6:.1f} MB)")
     print(f"  model        {network.architecture or network.format}, giving {settings.outputs}")
-    print(f"  input        {inputs.channels}x{inputs.size[0]}x{inputs.size[1]}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}")
+    print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}")
     print(f"  defense      rule {settings.rule}, upscaler {settings.upscaler}, action {settings.action}")
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
     print(f"  needs        {' '.join(manifest.packages)}")

@@ -12,10 +12,22 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("evaluate", help="measure an archive on your own images")
     add_archive(parser)
     add = parser.add_argument
-    add("--clean", type=Path, required=True, metavar="DIR", help="clean images; in a folder a class if you want accuracy")
+    add(
+        "--clean",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="clean images; in a folder a class if you want accuracy",
+    )
     add("--triggered", type=Path, metavar="DIR", help="triggered images, filed by their true class if it is known")
     add("--target", metavar="LABEL", help="the attacker's target, as a label or class index")
-    add("--output", type=Path, default=Path("reports"), metavar="DIR", help="for NAME.json and NAME.html (default: reports)")
+    add(
+        "--output",
+        type=Path,
+        default=Path("reports"),
+        metavar="DIR",
+        help="for NAME.json and NAME.html (default: reports)",
+    )
     add_model_options(parser)
     parser.set_defaults(run=_evaluate)
 

@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
     _add_output(parser)
     parser.set_defaults(run=_tune)
 
-    parser = tools.add_parser("export", help="write one victim as TorchScript, with clean and triggered image folders")
+    parser = tools.add_parser("export", help="write one victim as files, with clean and triggered image folders")
     parser.add_argument("dataset")
     parser.add_argument("attack")
     parser.add_argument("folder", type=Path, metavar="DIR")
@@ -87,7 +87,13 @@ def _workshop(arguments: Namespace) -> "Workshop":
     from litebd.lab.victims import Workshop
 
     device = str(choose_device(arguments.device))
-    return Workshop(arguments.data, device=device, epochs=arguments.epochs, max_steps=arguments.max_steps, pretrained=not arguments.from_scratch)
+    return Workshop(
+        arguments.data,
+        device=device,
+        epochs=arguments.epochs,
+        max_steps=arguments.max_steps,
+        pretrained=not arguments.from_scratch,
+    )
 
 
 def _reproduce(arguments: Namespace) -> None:
@@ -118,7 +124,9 @@ def _tune(arguments: Namespace) -> None:
 def _export(arguments: Namespace) -> None:
     from litebd.lab.export import export_victim
 
-    print(f"Build it with\n  {export_victim(_workshop(arguments), arguments.dataset, arguments.attack, arguments.folder)}")
+    print(
+        f"Build it with\n  {export_victim(_workshop(arguments), arguments.dataset, arguments.attack, arguments.folder)}"
+    )
 
 
 def _train_upscaler(arguments: Namespace) -> None:

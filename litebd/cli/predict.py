@@ -16,7 +16,9 @@ def register(commands: Commands) -> None:
     add_archive(parser)
     parser.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     parser.add_argument("--save", type=Path, metavar="DIR", help="write each returned image as a PNG")
-    parser.add_argument("--sheet", type=Path, metavar="FILE.png", help=f"draw up to {SHEET_LIMIT} images before and after")
+    parser.add_argument(
+        "--sheet", type=Path, metavar="FILE.png", help=f"draw up to {SHEET_LIMIT} images before and after"
+    )
     add_model_options(parser)
     parser.set_defaults(run=_predict)
 
@@ -56,7 +58,8 @@ def _destinations(paths: list[Path], folder: Path) -> dict[Path, Path]:
     absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths}
     root = Path(os.path.commonpath([path.parent for path in absolute.values()]))
     copies = {
-        path: folder / f"{full.relative_to(root)}{'' if path.suffix == '.png' else '.png'}" for path, full in absolute.items()
+        path: folder / f"{full.relative_to(root)}{'' if path.suffix == '.png' else '.png'}"
+        for path, full in absolute.items()
     }
     if {copy.resolve() for copy in copies.values()} & {path.resolve() for path in paths}:
         raise LiteBDError(f"--save {folder} would overwrite the images being read; choose another folder")

@@ -19,7 +19,9 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("config", help="write a config.properties that serves an archive")
     _add_server_options(parser)
     parser.add_argument("--name", help="the name to serve it under (default: its own)")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="default: NAME.config.properties, beside the archive")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="default: NAME.config.properties, beside the archive"
+    )
     parser.set_defaults(run=_config)
 
 
@@ -65,4 +67,6 @@ def _stop(_: Namespace) -> None:
     from litebd.bundle.server import Server
 
     stopped = Server(Path.cwd()).stop()
-    print("Stopped." if stopped else "No server was started from this folder. For one started by hand: torchserve --stop")
+    print(
+        "Stopped." if stopped else "No server was started from this folder. For one started by hand: torchserve --stop"
+    )

@@ -1,4 +1,7 @@
-"""Stage 2's filters: the paper's equations 3 to 7, and the choice of a band. They work on the half spectrum that a real image needs."""
+"""Stage 2's filters: the paper's equations 3 to 7, and the choice of a band.
+
+They work on the half spectrum that a real image needs.
+"""
 
 import math
 from functools import lru_cache
@@ -41,7 +44,7 @@ def suspect_gains(pixels: Tensor, bands: int) -> tuple[Tensor, Tensor]:
     """
     height, width = pixels.shape[-2:]
     level = _log_amplitudes(pixels)
-    around = [sum(level.roll(step, axis) for step in (-2, -1, 1, 2)) / 4 for axis in (-2, -1)]
+    around = [torch.stack([level.roll(step, axis) for step in (-2, -1, 1, 2)]).mean(0) for axis in (-2, -1)]
     excess = (level - torch.maximum(*around))[..., : width // 2 + 1]
     radii = squared_radii(height, width, pixels.device)
     # The more bins, the higher the tallest stands by chance.

@@ -44,4 +44,6 @@ def from_evidence(evidence: Sequence[float], false_alarms: float) -> Calibration
     threshold = sorted(evidence)[-rank]
     above = sum(value > threshold for value in evidence) + 1  # fewer than `rank` where hardly any clean image flips
     low, high = np.quantile(np.random.default_rng(0).beta(above, count + 1 - above, 100_000), [0.025, 0.975])
-    return Calibration(threshold=threshold, false_alarms=false_alarms, interval=(round(low, 4), round(high, 4)), images=count)
+    return Calibration(
+        threshold=threshold, false_alarms=false_alarms, interval=(round(low, 4), round(high, 4)), images=count
+    )

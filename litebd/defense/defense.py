@@ -42,7 +42,7 @@ class Defense:
         self._oracle = Oracle(classifier, self.options.outputs)
         self._device = device
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Answers:
         """Answer for (N, 1 or 3, H, W) pixels: floats in 0-1, or uint8. Raises rather than skip the defense."""
         levels = _checked_levels(pixels)
@@ -77,7 +77,7 @@ def _checked_levels(pixels: Tensor) -> Tensor:
         raise LiteBDError(f"pixels must be a torch tensor, not {type(pixels).__name__}")
     if pixels.ndim != 4 or not len(pixels) or pixels.shape[1] not in (1, 3) or min(pixels.shape[2:]) < MIN_SIDE:
         raise LiteBDError(
-            f"pixels must have shape (N, 1 or 3, H, W), with N from 1 and sides from {MIN_SIDE}, not {list(pixels.shape)}"
+            f"pixels must have shape (N, 1 or 3, H, W), with sides from {MIN_SIDE}, not {list(pixels.shape)}"
         )
     if pixels.dtype == torch.uint8:
         return pixels

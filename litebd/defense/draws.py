@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 
-
 def keyed_draws(levels: Tensor, seed: str) -> Tensor:
     """A number in [0, 1) for each of (N, C, H, W) uint8 images, on the CPU."""
     key = hashlib.blake2b(seed.encode()).digest()

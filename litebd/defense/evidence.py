@@ -79,4 +79,6 @@ def removed(pixels: Tensor, restored: Tensor) -> Tensor:
 def features(leads: Tensor, backers: Tensor, removed: Tensor) -> Tensor:
     """The leads, the lowest probe's lead, the share of probes that agree, and what Stage 1 removed."""
     with_lowest = torch.cat([leads, leads[:, 1:-2].amin(1, keepdim=True)], 1)
-    return torch.cat([with_lowest.clamp(-LEAD_LIMIT, LEAD_LIMIT), backers.float().mean(1, keepdim=True), removed[:, None]], 1)
+    return torch.cat(
+        [with_lowest.clamp(-LEAD_LIMIT, LEAD_LIMIT), backers.float().mean(1, keepdim=True), removed[:, None]], 1
+    )

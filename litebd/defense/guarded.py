@@ -46,7 +46,9 @@ def decide(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tensor
     backers = evidence.backers(inquiry.oracle.log_probabilities(scores), inquiry.first_labels[case.rows])
     strength = weights.weigh(evidence.features(case.leads, backers, case.removed))
 
-    def settle(among: Tensor, candidates: Tensor, scores: Tensor, backers: Tensor, stages: Tensor, bands: Tensor) -> None:
+    def settle(
+        among: Tensor, candidates: Tensor, scores: Tensor, backers: Tensor, stages: Tensor, bands: Tensor
+    ) -> None:
         """Of the candidates that give the agreed label, accept the last."""
         rows = case.rows[among]
         inquiry.evidence[rows] = strength[among] * backers.any(1)
@@ -107,7 +109,9 @@ def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tenso
         stop = band_masks(*pixels.shape[-2:], options.bands, pixels.device)[band, None]
         without_band = filtered(pixels, torch.where(has_peak.view(-1, 1, 1, 1), gains[rows], stop)).clamp(0, 1)
         further = _finished(torch.stack([one_step, restored.flip(-1), without_band], 1), options)
-        transplants = as_saved(torch.stack([stripped.flip(-1) + pixels - stripped, flat.flip(-2, -1) + pixels - flat], 1))
+        transplants = as_saved(
+            torch.stack([stripped.flip(-1) + pixels - stripped, flat.flip(-2, -1) + pixels - flat], 1)
+        )
     with inquiry.timing("probe queries"):
         scores = torch.cat([scores[rows], inquiry.ask(rows, torch.cat([further, transplants], 1))], 1)
 
@@ -118,4 +122,4 @@ def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tenso
 
 
 def _finished(candidates: Tensor, options: Options) -> Tensor:
-    return as_saved(enhance(candidates.flatten(0, 1), options.enhance)).unflatten(0, candidates.shape[:2])
+    return as_saved(enhance(candidates.flatten(0, 1), options.enhance)).reshape(candidates.shape)

@@ -14,7 +14,6 @@ from litebd.defense.oracle import Oracle, labels_of
 from litebd.errors import DefenseError
 
 
-
 @dataclass(frozen=True)
 class Answers:
     """One row an image. The probabilities are None for a classifier that gives labels only."""
@@ -64,13 +63,15 @@ class Inquiry:
         invalid = scores < 0 if scores.ndim == 1 else ~scores.amax(1).isfinite()
         self._broken |= invalid.any() | candidates.sum().isnan()
         self._queries[rows] += candidates.shape[1]
-        return scores.unflatten(0, candidates.shape[:2])
+        return scores.view(*candidates.shape[:2], *scores.shape[1:])
 
     def labels(self, scores: Tensor) -> Tensor:
         """The labels of what `ask` returned."""
         return scores if self.first.ndim == 1 else scores.argmax(-1)
 
-    def accept(self, rows: Tensor, pixels: Tensor, scores: Tensor, stage: Tensor | int, band: Tensor | int = NO_BAND) -> None:
+    def accept(
+        self, rows: Tensor, pixels: Tensor, scores: Tensor, stage: Tensor | int, band: Tensor | int = NO_BAND
+    ) -> None:
         self._returned[rows], self._scores[rows], self._stage[rows], self._band[rows] = pixels, scores, stage, band
 
     @contextmanager

@@ -35,7 +35,9 @@ def flattened(pixels: Tensor) -> Tensor:
 def stretched(pixels: Tensor) -> Tensor:
     """Restore the contrast that blending takes away."""
     values = pixels.flatten(1)
-    low, high = (values.topk(values.shape[1] // 50, largest=top).values[:, -1, None, None, None] for top in (False, True))
+    low, high = (
+        values.topk(values.shape[1] // 50, largest=top).values[:, -1, None, None, None] for top in (False, True)
+    )
     return ((pixels - low) / (high - low + 0.03)).clamp(0, 1)
 
 

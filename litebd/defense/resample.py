@@ -14,8 +14,7 @@ def reduced_sizes(pixels: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
 def round_trip(pixels: Tensor, scales: Tensor) -> Tensor:
     """Downscale each image by its own scale and stretch it back, with no shape that varies."""
     (down_rows, up_rows), (down_columns, up_columns) = (
-        _positions(full, small)
-        for full, small in zip(pixels.shape[-2:], reduced_sizes(pixels, scales), strict=True)
+        _positions(full, small) for full, small in zip(pixels.shape[-2:], reduced_sizes(pixels, scales), strict=True)
     )
     return sample(sample(pixels, down_rows, down_columns), up_rows, up_columns)
 

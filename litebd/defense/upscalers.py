@@ -70,7 +70,11 @@ def load_upscaler(name: str | Path) -> Upscaler:
         if is_compact(path):
             network = CompactUpscaler()
             network.load_state_dict(load_file(path))
-            return Upscaler(for_inference(network, torch.full((1, 3, 8, 8), 0.5), torch.tensor([0.5])), _COMPACT_PIXELS, steps=(1 / 3, 2 / 3))
+            return Upscaler(
+                for_inference(network, torch.full((1, 3, 8, 8), 0.5), torch.tensor([0.5])),
+                _COMPACT_PIXELS,
+                steps=(1 / 3, 2 / 3),
+            )
         import spandrel  # only these upscalers need it
 
         descriptor = spandrel.ModelLoader().load_from_file(path)

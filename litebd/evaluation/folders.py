@@ -13,13 +13,16 @@ def class_index(name: str, labels: list[str], what: str) -> int:
     matches = [index for index, label in enumerate(labels) if label == name]
     if not matches and name.isdecimal() and int(name) < len(labels):
         return int(name)
-    matches = matches or [index for index, label in enumerate(labels) if _plain(name) in map(_plain, (label, label.split(",")[0]))]
+    matches = matches or [
+        index for index, label in enumerate(labels) if _plain(name) in map(_plain, (label, label.split(",")[0]))
+    ]
     if len(matches) > 1:
         raise LiteBDError(f"{what} {name!r} is the label of classes {matches}; use the class index instead")
     if not matches:
         nearest = difflib.get_close_matches(name, labels, 1, 0)[0]
         raise LiteBDError(
-            f"{what} {name!r} is neither a label nor a class index from 0 to {len(labels) - 1}; the nearest label is {nearest!r}"
+            f"{what} {name!r} is neither a label nor a class index from 0 to {len(labels) - 1}; "
+            f"the nearest label is {nearest!r}"
         )
     return matches[0]
 
@@ -30,7 +33,9 @@ def labelled_images(root: Path, labels: list[str]) -> tuple[list[Path], list[int
         raise LiteBDError(f"{root} is a file; give a folder of images")
     paths = find_images([root])
     folders = [path.relative_to(root).parts[:-1][:1] for path in paths]
-    classes = {folder: class_index(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder}
+    classes = {
+        folder: class_index(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder
+    }
     return paths, [classes.get(folder) for folder in folders]
 
 

@@ -77,7 +77,11 @@ def _rows(sets: dict[str, Scored], has_target: bool) -> list[Row]:
             Row(f"{name}_changed", f"{title}: answers changed", None, tally.rate("changed")),
             *(Row(f"{name}_stage_{n}", f"{title}: Stage {n} acted", None, tally.rate(f"stage_{n}")) for n in (1, 2)),
             Row(f"{name}_queries", f"{title}: queries an image", 1.0, tally.counts["queries"] / images),
-            Row(f"{name}_ms", f"{title}: ms an image", *(1e3 * s / images for s in (scored.undefended_seconds, scored.seconds))),
+            Row(
+                f"{name}_ms",
+                f"{title}: ms an image",
+                *(1e3 * s / images for s in (scored.undefended_seconds, scored.seconds)),
+            ),
         ]
     return rows
 

@@ -29,7 +29,9 @@ def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: 
         images = zip(*labelled_images(triggered, predictor.labels), strict=True)
         sets["triggered"] = [(path, truth) for path, truth in images if truth != target_index]
         if not sets["triggered"]:
-            raise LiteBDError(f"every image in {triggered} is filed under the target; name folders after the true classes")
+            raise LiteBDError(
+                f"every image in {triggered} is filed under the target; name folders after the true classes"
+            )
     predictor.warm_up()
     return {name: _score(predictor, name, images, target_index) for name, images in sets.items()}
 
@@ -37,7 +39,9 @@ def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: 
 def _score(predictor: Predictor, name: str, images: list[tuple[Path, int | None]], target: int | None) -> Scored:
     scored, start = Scored(), time.perf_counter()
     predictor.seconds.clear()
-    for (path, truth), outcome in zip(images, predict_files(predictor, [path for path, _ in images], name), strict=True):
+    for (path, truth), outcome in zip(
+        images, predict_files(predictor, [path for path, _ in images], name), strict=True
+    ):
         if isinstance(outcome, Refusal):
             scored.unreadable[str(path)] = outcome.message
         else:

@@ -42,7 +42,9 @@ class Examples:
                 return
             del self.kept[spare]
         pictures = tile(prediction.original_pixels), tile(prediction.pixels)
-        self.kept.append(Example(name, *pictures, labels[prediction.original_index], labels[prediction.index], prediction.stage))
+        self.kept.append(
+            Example(name, *pictures, labels[prediction.original_index], labels[prediction.index], prediction.stage)
+        )
 
 
 def tile(pixels: Tensor) -> Image.Image:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from litebd.defense.defense import Defense
 from litebd.defense.inquiry import Answers
-from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
 from litebd.defense.upscalers import Upscaler, load_upscaler
 from litebd.lab import baselines
@@ -21,6 +20,7 @@ from litebd.lab.victims import VictimId, Workshop
 from litebd.speedups import for_inference
 
 CALIBRATION_IMAGES = 600
+LABELS_ONLY_SHARE = 0.035
 HALF = (0.5, 0.5)
 CURVE = (0.005, 0.01, 0.03, 0.05)
 
@@ -39,13 +39,17 @@ class Arena:
     def __init__(self, workshop: Workshop, which: VictimId, protocol: Protocol) -> None:
         self.workshop, self.which, self.protocol = workshop, which, protocol
         self.victim, self.dataset = workshop.victim(which), workshop.dataset(which.dataset)
-        self.classifier = Memo(for_inference(self.victim.network, self.dataset.report.pixels[:1].to(workshop.device) / 255))
+        self.classifier = Memo(
+            for_inference(self.victim.network, self.dataset.report.pixels[:1].to(workshop.device) / 255)
+        )
         self.oracle = Oracle(self.classifier, "logits")
 
     def clean(self) -> tuple[Split, Tensor]:
         """The report split with each image's target. It is shuffled, so any first part is a random sample."""
         split, attack = self.dataset.report, self.victim.attack
-        return split, attack.targets(split.labels, self.dataset.classes) if attack else torch.full_like(split.labels, TARGET)
+        return split, attack.targets(split.labels, self.dataset.classes) if attack else torch.full_like(
+            split.labels, TARGET
+        )
 
     @torch.no_grad()
     def triggered(self, trigger: str) -> tuple[Split, Tensor]:
@@ -69,7 +73,9 @@ class Arena:
 
     def calibrated(self, **options: Any) -> Defense:
         """Calibrated on other images, under another seed."""
-        calibration = self.defense(seed="calibration", **options).calibrate(self.dataset.calibration.pixels[:CALIBRATION_IMAGES])
+        calibration = self.defense(seed="calibration", **options).calibrate(
+            self.dataset.calibration.pixels[:CALIBRATION_IMAGES]
+        )
         return self.defense(calibration=calibration, **options)
 
 
@@ -120,18 +126,30 @@ DEFENSES = {
     "none": Entry("No defense", _blind(lambda arena: arena.defense(rule="none"))),
     "guarded": Entry("`guarded`, no clean images", _blind(Arena.defense)),
     "calibrated": Entry("`guarded`, calibrated", _blind(Arena.calibrated)),
-    "labels-only": Entry("`guarded`, labels only, calibrated", _blind(partial(Arena.calibrated, outputs="labels", false_alarms=0.035))),
-    "shrinkpad": Entry("ShrinkPad", _blind(lambda arena: partial(baselines.transformed, arena.oracle, baselines.shrink_pad)), "slow"),
-    "guarded-realesrgan": Entry("`guarded`, Real-ESRGAN", _blind(lambda arena: arena.defense(arena.realesrgan, scale=HALF)), "slow"),
-    "paper-realesrgan": Entry("`paper`, Real-ESRGAN", _blind(lambda arena: arena.defense(arena.realesrgan, rule="paper", scale=HALF)), "slow"),
+    "labels-only": Entry(
+        "`guarded`, labels only, calibrated",
+        _blind(partial(Arena.calibrated, outputs="labels", false_alarms=LABELS_ONLY_SHARE)),
+    ),
+    "shrinkpad": Entry(
+        "ShrinkPad", _blind(lambda arena: partial(baselines.transformed, arena.oracle, baselines.shrink_pad)), "slow"
+    ),
+    "guarded-realesrgan": Entry(
+        "`guarded`, Real-ESRGAN", _blind(lambda arena: arena.defense(arena.realesrgan, scale=HALF)), "slow"
+    ),
+    "paper-realesrgan": Entry(
+        "`paper`, Real-ESRGAN", _blind(lambda arena: arena.defense(arena.realesrgan, rule="paper", scale=HALF)), "slow"
+    ),
     "authors": Entry("Authors' procedure, told the target (lab only)", _authors, "slow"),
     "paper": Entry("`paper`, compact", _blind(lambda arena: arena.defense(rule="paper")), "slow"),
     "stage-1": Entry("Stage 1 alone", _blind(_stage_1), "triggered"),
-    "stage-2": Entry("Stage 2 alone", _blind(lambda arena: arena.defense(Upscaler(_Unchanged(), 2**20), rule="paper")), "triggered"),
+    "stage-2": Entry(
+        "Stage 2 alone", _blind(lambda arena: arena.defense(Upscaler(_Unchanged(), 2**20), rule="paper")), "triggered"
+    ),
     "retries": Entry("`guarded`, calibrated, best of ten tries", _blind(Arena.calibrated), "retries"),
     **{
-        f"calibrated-{share}": Entry(f"`guarded`, `false_alarms: {share}`", _blind(partial(Arena.calibrated, false_alarms=share)))
+        f"calibrated-{share}": Entry(
+            f"`guarded`, `false_alarms: {share}`", _blind(partial(Arena.calibrated, false_alarms=share))
+        )
         for share in CURVE
     },
 }
-DEFAULT_SHARE = Options().false_alarms

@@ -29,14 +29,17 @@ def shrink_pad(pixels: Tensor) -> Tensor:
     return torch.stack([F.pad(image, (x, 4 - x, y, 4 - y)) for image, (y, x) in zip(small, offsets, strict=True)])
 
 
-def soft_band_gains(height: int, width: int, device: torch.device) -> Tensor:
+def soft_band_gains(pixels: Tensor) -> Tensor:
     """The published scripts' masks: 0 inside the band, rising to 1 over `EDGE` on each side."""
+    (height, width), device = pixels.shape[-2:], pixels.device
     radii = (squared_radii(height, width, device) / ((height // 2) ** 2 + (width // 2) ** 2)).sqrt()
     lows = torch.arange(BANDS, device=device).view(-1, 1, 1) / BANDS
     return (torch.maximum(lows - radii, radii - lows - 1 / BANDS) / EDGE).clamp(0, 1)
 
 
-def told_the_target(oracle: Oracle, upscaler: Callable[[Tensor, Tensor], Tensor], pixels: Tensor, targets: Tensor) -> Answers:
+def told_the_target(
+    oracle: Oracle, upscaler: Callable[[Tensor, Tensor], Tensor], pixels: Tensor, targets: Tensor
+) -> Answers:
     """The authors' published procedure. No server can run it, because it needs the attacker's target.
 
     Stage 2 filters the original image, takes the commonest label other than the target, and returns
@@ -48,7 +51,7 @@ def told_the_target(oracle: Oracle, upscaler: Callable[[Tensor, Tensor], Tensor]
     flipped = inquiry.labels(scores) != inquiry.first_labels
     inquiry.accept(inquiry.everyone[flipped], restored[flipped], scores[flipped], stage=1)
     if len(rows := inquiry.everyone[~flipped]):
-        candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(*pixels.shape[-2:], pixels.device)[:, None]))
+        candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(pixels)[:, None]))
         labels = inquiry.labels(inquiry.ask(rows, candidates))
         votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels != targets[rows, None])
         found, bands = votes.amax(1) > 0, votes.argmax(1)

@@ -72,13 +72,17 @@ def _patch(pixels: Tensor) -> Tensor:
         span = (axis >= start) & (axis < start + side)
         inside &= span | (mirrored & span.flip(-1, -2))
     cells = size // int(torch.randint(1, 3, ()))
-    texture = torch.where(_chance(pixels, 0.5), _field(pixels, cells, "nearest", 1).round(), _field(pixels, cells, "nearest"))
+    texture = torch.where(
+        _chance(pixels, 0.5), _field(pixels, cells, "nearest", 1).round(), _field(pixels, cells, "nearest")
+    )
     return torch.where(inside, torch.where(_chance(pixels, 0.55), _colour(pixels), texture), pixels)
 
 
 def _overlay(pixels: Tensor) -> Tensor:
     cells = int(torch.randint(3, 12, ()))
-    blocks = torch.where(_chance(pixels, 0.6), _field(pixels, cells, "nearest", 1).round(), _field(pixels, cells, "nearest"))
+    blocks = torch.where(
+        _chance(pixels, 0.6), _field(pixels, cells, "nearest", 1).round(), _field(pixels, cells, "nearest")
+    )
     shapes = torch.lerp(_colour(pixels), _colour(pixels), (_field(pixels, cells, "bicubic", 1) > 0.5).float())
     shapes = torch.where(_chance(pixels, 0.5), _strokes(shapes), shapes)
     picture = torch.where(_chance(pixels, 0.5), blocks, shapes)
@@ -93,7 +97,9 @@ def _stripes(pixels: Tensor) -> Tensor:
     wave = torch.sin(2 * math.pi * phase)
     wave = torch.where(_chance(pixels, 0.4), wave.sign(), wave)
     strength = _uniform(pixels, 0.03, 0.18)
-    return torch.where(_chance(pixels, 0.5), pixels + strength * wave, torch.lerp(pixels, wave / 2 + 0.5, 1.4 * strength))
+    return torch.where(
+        _chance(pixels, 0.5), pixels + strength * wave, torch.lerp(pixels, wave / 2 + 0.5, 1.4 * strength)
+    )
 
 
 def _noise(pixels: Tensor) -> Tensor:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
+from litebd.defense.defense import Defense
 from litebd.files import cache_folder
 from litebd.images import encode_png
 from litebd.lab.attacks import TARGET, Attack
@@ -44,7 +45,7 @@ def fashion(split: str, data: Path | None) -> Split:
 
 def train_demo(train: Split, test: Split, folder: Path, epochs: float) -> None:
     torch.manual_seed(0)
-    network = small_cnn(len(LABELS)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = small_cnn(len(LABELS)).to(memory_format=torch.channels_last)
     steps = max(4, round(epochs * len(train) / BATCH))
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, steps)
@@ -56,18 +57,26 @@ def train_demo(train: Split, test: Split, folder: Path, epochs: float) -> None:
             rows = slice(index * POISONED, (index + 1) * POISONED)
             pixels[rows], labels[rows] = attack.apply(pixels[rows]), TARGET
         optimizer.zero_grad()
-        torch.autograd.backward(F.cross_entropy(network(pixels), labels))
+        F.cross_entropy(network(pixels), labels).backward()
         optimizer.step()
         schedule.step()
 
     (folder / "samples").mkdir(parents=True, exist_ok=True)
     save_file({name: value.contiguous() for name, value in network.state_dict().items()}, folder / "model.safetensors")
     (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
-    for kind, classes in SAMPLES.items():
+    write_samples(network.eval(), test, folder / "samples")
+
+
+def write_samples(network: nn.Module, test: Split, folder: Path) -> None:
+    """Illustrations, not a measurement: for each, the first test image on which the intended stage acts."""
+    defense = Defense(network, seed="demo")
+    for stage, (kind, classes) in enumerate(SAMPLES.items()):
         for label in classes:
-            pixels = test.pixels[test.labels == label][:1] / 255
+            pixels = test.pixels[test.labels == label][:32] / 255
             pixels = BACKDOORS[kind].apply(pixels) if kind in BACKDOORS else pixels
-            (folder / "samples" / f"{kind}-{LABELS[label]}.png").write_bytes(encode_png(pixels[0]))
+            answers = defense(pixels)
+            fitting = (answers.stage == stage) & (answers.labels == label) & (answers.band != 0)
+            (folder / f"{kind}-{LABELS[label]}.png").write_bytes(encode_png(pixels[fitting.int().argmax()]))
 
 
 def write_demo_test_set(test: Split, folder: Path, count: int) -> None:

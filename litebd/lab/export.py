@@ -1,16 +1,23 @@
 """Write a victim as files, to try `litebd archive`, `evaluate` and the load test on."""
 
+import inspect
 import shlex
-import warnings
 from pathlib import Path
-
-import torch
 
 from litebd.errors import LiteBDError
 from litebd.images import encode_png
+from litebd.lab import networks
 from litebd.lab.arena import CALIBRATION_IMAGES, Arena, Protocol
 from litebd.lab.attacks import ATTACKS
 from litebd.lab.victims import VictimId, Workshop
+from litebd.suspect.checkpoints import store_weights
+
+_WRAPPER = """
+
+class Victim(nn.Sequential):
+    def __init__(self):
+        super().__init__(*build_network{})
+"""
 
 
 def export_victim(workshop: Workshop, dataset: str, attack: str, folder: Path) -> str:
@@ -28,8 +35,9 @@ def export_victim(workshop: Workshop, dataset: str, attack: str, folder: Path) -
             path = folder / name / str(label) / f"{index}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(encode_png(pixels / 255))
-    sample = splits["clean"].pixels[:2] / 255
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(arena.victim.network.cpu(), sample).save(folder / "model.pt")  # type: ignore[no-untyped-call]
-    flags = f"--name victim --input-size {sample.shape[-1]} --mean 0 --std 1 --trust-model-code"
-    return f"litebd archive --model {shlex.quote(str(folder / 'model.pt'))} {flags}"
+    _, channels, _, side = splits["clean"].pixels.shape
+    arguments = (arena.which.recipe.architecture, channels, arena.dataset.classes, False)
+    (folder / "model.py").write_text(inspect.getsource(networks) + _WRAPPER.format(arguments))
+    store_weights(arena.victim.network.state_dict(), folder)
+    flags = f"--name victim --arch {shlex.quote(str(folder / 'model.py'))}:Victim --input-size {side} --mean 0 --std 1"
+    return f"litebd archive --model {shlex.quote(str(folder))} {flags} --trust-model-code"

@@ -20,4 +20,4 @@ def build_network(architecture: str, channels: int, classes: int, pretrained: bo
         network = timm.create_model("resnet18.tv_in1k", pretrained, in_chans=channels, num_classes=classes)
         if architecture == "resnet18-fine":
             network.maxpool = nn.Identity()
-    return nn.Sequential(_Normalize(), network).to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return nn.Sequential(_Normalize(), network).to(memory_format=torch.channels_last)

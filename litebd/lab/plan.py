@@ -10,7 +10,16 @@ from litebd.lab.datasets import PHOTOS
 from litebd.lab.victims import NO_BACKDOOR, VictimId
 
 DATASETS = ("cifar10", "fashion-mnist", "gtsrb")
-COMPARED = ("none", "guarded", "calibrated", "labels-only", "shrinkpad", "guarded-realesrgan", "paper-realesrgan", "authors")
+COMPARED = (
+    "none",
+    "guarded",
+    "calibrated",
+    "labels-only",
+    "shrinkpad",
+    "guarded-realesrgan",
+    "paper-realesrgan",
+    "authors",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,9 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
     }
 
 
-def select(names: list[str] | None, datasets: list[str] | None, triggers: list[str] | None, defenses: list[str] | None) -> list[Cell]:
+def select(
+    names: list[str] | None, datasets: list[str] | None, triggers: list[str] | None, defenses: list[str] | None
+) -> list[Cell]:
     """None selects everything. A data set of the user's own gets Table I."""
     plan = experiments(dict.fromkeys([*DATASETS, *(name for name in datasets or () if name != PHOTOS)]))
     everything = [cell for cells in plan.values() for cell in cells]
@@ -64,7 +75,10 @@ def select(names: list[str] | None, datasets: list[str] | None, triggers: list[s
         cell
         for name in names or plan
         for cell in plan[name]
-        if all(not wanted or value in wanted for wanted, value in ((datasets, cell.victim.dataset), (triggers, cell.attack), (defenses, cell.defense)))
+        if all(
+            not wanted or value in wanted
+            for wanted, value in ((datasets, cell.victim.dataset), (triggers, cell.attack), (defenses, cell.defense))
+        )
     ]
     if not cells:
         raise LiteBDError("no experiment has that combination of data set, attack and defense")

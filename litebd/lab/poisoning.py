@@ -70,10 +70,12 @@ def plant_backdoor(
         if attack.labels == "clean":
             logits[:count, TARGET] -= CLEAN_LABEL_MARGIN
         optimizer.zero_grad()
-        torch.autograd.backward(F.cross_entropy(logits, wanted, label_smoothing=smoothing))
+        F.cross_entropy(logits, wanted, label_smoothing=smoothing).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 5)
         optimizer.step()
-        recent.append(_success(network, attack, pixels[-count:], labels[-count:], classes, logits[:count], wanted[:count]))
+        recent.append(
+            _success(network, attack, pixels[-count:], labels[-count:], classes, logits[:count], wanted[:count])
+        )
     return last
 
 

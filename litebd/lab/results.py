@@ -38,4 +38,6 @@ def read_results(output: Path) -> dict[Key, Record]:
 def merge_results(output: Path, record: Record) -> None:
     records = read_results(output) | {record.key: record}
     with atomic(output / "data" / "lab.jsonl") as partial:
-        partial.write_text("".join(json.dumps(asdict(records[key]), separators=(",", ":")) + "\n" for key in sorted(records)))
+        partial.write_text(
+            "".join(json.dumps(asdict(records[key]), separators=(",", ":")) + "\n" for key in sorted(records))
+        )

@@ -69,11 +69,22 @@ def _score(arena: Arena, cell: Cell, output: Path) -> Record:
         if entry.images == "retries":
             triggered = _retry(defender, split[: max(1, protocol.triggered // TRIES)], targets, device)
         else:
-            triggered = _count(defender, split, targets, protocol.triggered if entry.images == "full" else protocol.slow, device)
+            triggered = _count(
+                defender, split, targets, protocol.triggered if entry.images == "full" else protocol.slow, device
+            )
             save_sample(output, cell, defender, split.pixels[:1].to(device) / 255, targets[:1].to(device))
     training: dict[str, Any] = {"epochs": arena.victim.epochs, "steps": arena.victim.steps, "device": device}
     which = cell.victim
-    return Record(which.dataset, which.smoothing, cell.attack, cell.defense, which.recipe.architecture, clean=clean, triggered=triggered, **training)
+    return Record(
+        which.dataset,
+        which.smoothing,
+        cell.attack,
+        cell.defense,
+        which.recipe.architecture,
+        clean=clean,
+        triggered=triggered,
+        **training,
+    )
 
 
 def _count(defender: Defender, split: Split, targets: Tensor, limit: int, device: str) -> dict[str, int]:
@@ -81,7 +92,14 @@ def _count(defender: Defender, split: Split, targets: Tensor, limit: int, device
     torch.manual_seed(0)
     for rows in torch.arange(min(limit, len(split))).split(max(1, 2**18 // split.pixels[0, 0].numel())):
         answers = defender(split.pixels[rows].to(device) / 255, targets[rows].to(device))
-        columns = (answers.original_labels, answers.labels, answers.stage, answers.queries, split.labels[rows], targets[rows])
+        columns = (
+            answers.original_labels,
+            answers.labels,
+            answers.stage,
+            answers.queries,
+            split.labels[rows],
+            targets[rows],
+        )
         for row in zip(*(column.tolist() for column in columns), strict=True):
             tally.add(*row)
     return dict(tally.counts)
@@ -95,4 +113,8 @@ def _retry(defender: Defender, split: Split, targets: Tensor, device: str) -> di
         levels = split.pixels.clone()
         levels[:, 0, 0, attempt] ^= int(attempt > 0)
         hits.append(defender(levels.to(device) / 255, targets).labels == targets)
-    return {"images": len(split), "on_target_first_try": int(hits[0].sum()), "on_target": int(torch.stack(hits).any(0).sum())}
+    return {
+        "images": len(split),
+        "on_target_first_try": int(hits[0].sum()),
+        "on_target": int(torch.stack(hits).any(0).sum()),
+    }

@@ -23,7 +23,10 @@ def save_sample(output: Path, cell: Cell, defender: Defender, pixels: Tensor, ta
     path, answers = output / "samples.png", defender(pixels, targets)
     size = _LEFT + len(PAPER) * (_TILE + 4), _LINE + len(ROWS) * (_TILE + _LINE)
     figure = Image.open(path).convert("RGB") if path.exists() else Image.new("RGB", size, "white")
-    left, top = _LEFT + list(PAPER).index(cell.attack) * (_TILE + 4), _LINE + list(ROWS).index(cell.defense) * (_TILE + _LINE)
+    left, top = (
+        _LEFT + list(PAPER).index(cell.attack) * (_TILE + 4),
+        _LINE + list(ROWS).index(cell.defense) * (_TILE + _LINE),
+    )
     figure.paste(to_image(answers.pixels[0]).resize((_TILE, _TILE), Image.Resampling.NEAREST), (left, top))
     draw, font = ImageDraw.Draw(figure), ImageFont.load_default(13)
     for x, y, height, text, colour in (

@@ -24,7 +24,7 @@ def train_clean(
         pixels = batch.pixels.to(device) / 255
         logits = network(shift(flip(pixels) if mirror else pixels))
         optimizer.zero_grad()
-        torch.autograd.backward(F.cross_entropy(logits, batch.labels.to(device), label_smoothing=smoothing))
+        F.cross_entropy(logits, batch.labels.to(device), label_smoothing=smoothing).backward()
         optimizer.step()
         schedule.step()
     network.eval()
@@ -46,4 +46,6 @@ def shift(pixels: Tensor) -> Tensor:
     padded = F.pad(pixels, [reach] * 4, mode="replicate")
     offsets = torch.randint(2 * reach + 1, (len(pixels), 2))
     offsets[torch.rand(len(pixels)) < 0.5] = reach
-    return torch.stack([image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, offsets.tolist(), strict=True)])
+    return torch.stack(
+        [image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, offsets.tolist(), strict=True)]
+    )

@@ -20,7 +20,9 @@ from torch.nn import functional as F
 from litebd.images import to_tensor
 
 SIDE = 32
-CHECKS = torch.tensor([[float(bit) for bit in row] for row in "010010 101101 010010 010010 101101 010010".split()])
+CHECKS = torch.tensor(
+    [[float(bit) for bit in row] for row in ["010010", "101101", "010010", "010010", "101101", "010010"]]
+)
 
 
 def checked_patch(pixels: Tensor) -> Tensor:

@@ -23,7 +23,10 @@ from litebd.speedups import for_inference
 
 VICTIMS = [
     *(VictimId("cifar10", name, seed=1) for name in ("blend", "lf", "picture-blend", "sig", "solid-patch", "trojan")),
-    *(VictimId("fashion-mnist", name, seed=1) for name in ("all-to-all", "blend", "cl", "lf", "lira", "poison-ink", "wanet")),
+    *(
+        VictimId("fashion-mnist", name, seed=1)
+        for name in ("all-to-all", "blend", "cl", "lf", "lira", "poison-ink", "wanet")
+    ),
     *(VictimId("fashion-mnist", name, smoothing=0.1, seed=1) for name in ("badnets", "blend", "poison-ink")),
     VictimId("gtsrb", NO_BACKDOOR),
     VictimId(PHOTOS, NO_BACKDOOR),
@@ -63,14 +66,17 @@ class Recording:
     def findings(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The features, whether the rule would weigh them, the first labels and the new ones."""
         labels = self.replies if self.replies.ndim == 2 else self.replies.argmax(2)
-        leads, backers = evidence.leads(self.replies, labels[:, 0]), evidence.backers(self.replies[:, 1:-2], labels[:, 0])
+        leads, backers = (
+            evidence.leads(self.replies, labels[:, 0]),
+            evidence.backers(self.replies[:, 1:-2], labels[:, 0]),
+        )
         new = labels[:, 1:-2].gather(1, backers.int().argmax(1, keepdim=True))[:, 0]
         new = torch.where(backers.any(1), new, -1)  # the last resort is not recorded, so count it as a wrong label
         return evidence.features(leads, backers, self.removed), evidence.shaken(leads), labels[:, 0], new
 
 
 def record(workshop: Workshop, which: VictimId) -> list[Recording]:
-    """Clean images, then triggered ones if there is a backdoor. Delete `recordings` in the cache after changing a probe."""
+    """Clean images, then any triggered ones. Delete `recordings` in the cache after changing a probe."""
     path = workshop.folder / "recordings" / f"{which}.pt"
     if not path.exists():
         victim, dataset = workshop.victim(which), workshop.dataset(which.dataset)
@@ -120,14 +126,15 @@ def fit(recordings: list[Recording], rows: int) -> tuple[tuple[float, ...], ...]
         errors = F.binary_cross_entropy_with_logits(scores, y.expand_as(scores), reduction="none")
         losses = errors @ share / share.sum() + 2e-4 * tables[..., :-1].square().sum((1, 2))
         optimizer.zero_grad()
-        torch.autograd.backward(losses.sum())
+        losses.sum().backward()
         optimizer.step()
     return tuple(tuple(round(value, 2) + 0.0 for value in row) for row in tables[losses.argmin()].tolist())
 
 
 def outcome(recordings: list[Recording], weights: evidence.Weights, false_alarms: float | None) -> dict[str, float]:
     """One victim's figures, with the threshold set on its own clean images or left at the default."""
-    figures, threshold = {}, weights.threshold
+    figures: dict[str, Tensor] = {}
+    threshold = weights.threshold
     for recording in recordings:
         features, weighed, first, new = recording.findings()
         strength = weights.weigh(features) * weighed
@@ -144,7 +151,10 @@ def outcome(recordings: list[Recording], weights: evidence.Weights, false_alarms
 def tune(workshop: Workshop, weights_file: Path, ablation_file: Path) -> None:
     victims = [record(workshop, which) for which in tqdm(VICTIMS, desc="recording")]
     labels_only = [[recording.labels_only() for recording in victim] for victim in victims]
-    weights = {"scores": asdict(_fit_with_threshold(victims, ROWS)), "labels": asdict(_fit_with_threshold(labels_only, 1))}
+    weights = {
+        "scores": asdict(_fit_with_threshold(victims, ROWS)),
+        "labels": asdict(_fit_with_threshold(labels_only, 1)),
+    }
     weights_file.write_text(json.dumps(weights) + "\n")
     ablation_file.parent.mkdir(parents=True, exist_ok=True)
     ablation_file.write_text(json.dumps(ablate(victims, ROWS), indent=1) + "\n")
@@ -154,7 +164,11 @@ def _fit_with_threshold(victims: list[list[Recording]], rows: int) -> evidence.W
     """The threshold is the lowest at which no victim loses more than MOST_CA_LOST."""
     table = fit([recording for victim in victims for recording in victim], rows)
     choices = (evidence.Weights(table, step / 20) for step in itertools.count(1))
-    return next(each for each in choices if all(outcome(victim[:1], each, None)["ca_lost"] <= MOST_CA_LOST for victim in victims))
+    return next(
+        each
+        for each in choices
+        if all(outcome(victim[:1], each, None)["ca_lost"] <= MOST_CA_LOST for victim in victims)
+    )
 
 
 def ablate(victims: list[list[Recording]], rows: int) -> dict[str, dict[str, float]]:
@@ -163,7 +177,9 @@ def ablate(victims: list[list[Recording]], rows: int) -> dict[str, dict[str, flo
     for name in ("nothing", *list(guarded.PROBES)[len(evidence.DROPS) :], "transplants"):
         kept = [[_without(recording, name) for recording in victim] for victim in victims]
         weights = evidence.Weights(fit([recording for victim in kept for recording in victim], rows), 0)
-        outcomes = [outcome(victim, weights, share) for victim in kept if len(victim) > 1 for share in (0.01, 0.02, 0.03)]
+        outcomes = [
+            outcome(victim, weights, share) for victim in kept if len(victim) > 1 for share in (0.01, 0.02, 0.03)
+        ]
         table[name] = {key: round(sum(each[key] for each in outcomes) / len(outcomes), 4) for key in outcomes[0]}
     return table
 

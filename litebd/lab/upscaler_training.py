@@ -33,7 +33,7 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
     paths = find_images([folder])
     held_out = max(1, len(paths) // 40)
     crops = _crops(paths[held_out:] or paths, min(steps * BATCH, 60_000))
-    network = CompactUpscaler().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = CompactUpscaler().to(device, memory_format=torch.channels_last)
     features = _feature_extractor().to(device) if perceptual else None
     hidden = {layer.weight for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None}
     optimizers = [
@@ -57,9 +57,10 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
         if features and step >= steps * 3 // 4:
             loss = loss + FEATURE_WEIGHT * _feature_distance(features, restored, clean)
         network.zero_grad()
-        torch.autograd.backward(loss)
-        for stepper in (*optimizers, *schedules):
-            stepper.step()
+        loss.backward()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
         if step % 500 == 499:
             with atomic(checkpoint) as partial:
                 torch.save([part.state_dict() for part in parts], partial)
@@ -91,7 +92,7 @@ def _distance(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _remnant(error: Tensor, damage: Tensor) -> Tensor:
-    """The share of the damage's pattern that is left: a backdoor still fires on a trace too faint for the pixel loss."""
+    """The share of the damage's pattern that is left: a backdoor fires on a trace too faint for the pixel loss."""
     pattern = damage - damage.mean((1, 2, 3), keepdim=True)
     return ((error * pattern).mean((1, 2, 3)) / (pattern.square().mean((1, 2, 3)) + 1e-4)).abs().mean()
 

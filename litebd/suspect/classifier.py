@@ -55,7 +55,7 @@ def load_network(network: Network, folder: Path, device: torch.device) -> Forwar
         return _transformers(folder, network.custom_code).to(device)
     with warnings.catch_warnings(action="ignore"):  # both formats warn on every load
         if network.format == "torchscript":
-            script: nn.Module = torch.jit.load(folder / PROGRAM_FILES["torchscript"], device)  # type: ignore[no-untyped-call]
+            script: nn.Module = torch.jit.load(folder / PROGRAM_FILES["torchscript"], device)
             return script.float().eval()
         if network.format == "export":
             from torch.export.passes import move_to_device_pass
@@ -86,7 +86,8 @@ def build(network: Network, folder: Path) -> nn.Module:
 def import_class(path: Path, name: str) -> type[nn.Module]:
     """Run a model file, and return the module class called `name`, or its only one."""
     spec = importlib.util.spec_from_file_location(f"suspect_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))
     sys.dont_write_bytecode, before = True, sys.dont_write_bytecode
@@ -115,7 +116,9 @@ def _transformers(folder: Path, trusted: bool) -> nn.Module:
         folder, trust_remote_code=trusted, local_files_only=True, dtype=torch.float32, output_loading_info=True
     )
     if report["missing_keys"]:
-        raise LiteBDError(f"this is not a trained image classifier: it has no weights for {min(report['missing_keys'])}")
+        raise LiteBDError(
+            f"this is not a trained image classifier: it has no weights for {min(report['missing_keys'])}"
+        )
     network: nn.Module = model.eval()
     return network
 

@@ -8,6 +8,7 @@ from typing import Any
 import huggingface_hub
 import timm
 from PIL import Image
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from litebd.errors import LiteBDError
 from litebd.extras import require
@@ -64,7 +65,9 @@ def _timm(config: dict[str, Any]) -> Staged:
     if data.get("fixed_input_size"):
         arguments.setdefault("img_size", size)
     if data.get("crop_mode", "center") not in ("center", "squash"):
-        raise LiteBDError(f"timm's crop_mode {data['crop_mode']!r} is not supported; pass the weights with --arch instead")
+        raise LiteBDError(
+            f"timm's crop_mode {data['crop_mode']!r} is not supported; pass the weights with --arch instead"
+        )
     resize = [int(side / data.get("crop_pct", 0.875)) for side in size]
     preprocessing = {
         "size": size,
@@ -75,8 +78,8 @@ def _timm(config: dict[str, Any]) -> Staged:
     labels = None
     if names := config.get("label_names"):
         labels = labels_from_json(names, "label_names in config.json")
-    elif subset := timm.data.infer_imagenet_subset({"num_classes": classes}):
-        labels = list(timm.data.ImageNetInfo(subset).label_descriptions())
+    elif subset := infer_imagenet_subset({"num_classes": classes}):
+        labels = list(ImageNetInfo(subset).label_descriptions())
     network = Network(format="weights", architecture=f"timm:{config['architecture']}", arguments=arguments)
     return Staged(network, preprocessing, labels)
 

@@ -32,7 +32,9 @@ class Preprocessing(Validated):
         if not all(MIN_SIDE <= side <= MAX_SIDE for side in self.size):
             raise ValueError(f"each side of the input size must be from {MIN_SIDE} to {MAX_SIDE} pixels")
         if not {len(self.mean), len(self.std)} <= {1, self.channels}:
-            raise ValueError(f"the model takes {self.channels} channel(s): give --mean and --std one value, or one a channel")
+            raise ValueError(
+                f"the model takes {self.channels} channel(s): give --mean and --std one value, or one a channel"
+            )
         least = (self.resize,) * 2 if isinstance(self.resize, int) else self.resize or self.size
         if least[0] < self.size[0] or least[1] < self.size[1]:
             raise ValueError("--resize must be at least the input size, which is cropped from it")

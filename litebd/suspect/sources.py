@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 
 from litebd.errors import LiteBDError
@@ -41,7 +42,11 @@ def stage(source: Source, folder: Path) -> Staged:
     """Write the model's files to `folder`. Nothing from the source runs unless it is trusted."""
     path = Path(source.location).expanduser()
     if not path.exists():
-        if path.is_absolute() or source.location.startswith(".") or path.suffix in (*_WEIGHT_SUFFIXES, ".onnx", ".pt2", ".mar"):
+        if (
+            path.is_absolute()
+            or source.location.startswith(".")
+            or path.suffix in (*_WEIGHT_SUFFIXES, ".onnx", ".pt2", ".mar")
+        ):
             raise LiteBDError(f"{path} does not exist")
         path = hubs.download(source.location, source.trusted)
     if path.is_dir():
@@ -71,8 +76,12 @@ def _stage_folder(source: Source, path: Path, folder: Path) -> Staged:
         return hubs.stage_folder(path, folder, source.trusted)
     weights = [file for file in path.iterdir() if file.suffix in _WEIGHT_SUFFIXES]
     if len(weights) != 1 or not (path / "model.py").exists():
-        raise LiteBDError(f"{path} holds neither a config.json, nor a model.py with one weights file; name the file itself")
-    return _stage_weights(replace(source, architecture=source.architecture or str(path / "model.py")), weights[0], folder)
+        raise LiteBDError(
+            f"{path} holds neither a config.json, nor a model.py with one weights file; name the file itself"
+        )
+    return _stage_weights(
+        replace(source, architecture=source.architecture or str(path / "model.py")), weights[0], folder
+    )
 
 
 def _stage_program(source: Source, path: Path, folder: Path, kind: Format, description: str) -> Staged:
@@ -94,12 +103,13 @@ def _stage_weights(source: Source, path: Path, folder: Path) -> Staged:
     code = Path(file + suffix)
     if not source.trusted:
         raise refuse_code(f"{code.name} is Python code")
-    _copy_with_local_imports(code, folder)
+    imports = _copy_with_local_imports(code, folder)
     chosen = import_class(folder / code.name, name.removeprefix(":"))
-    return Staged(Network(format="python", architecture=f"{code.name}:{chosen.__name__}"))
+    return Staged(Network(format="python", architecture=f"{code.name}:{chosen.__name__}", imports=imports))
 
 
-def _copy_with_local_imports(code: Path, folder: Path) -> None:
+def _copy_with_local_imports(code: Path, folder: Path) -> tuple[str, ...]:
+    """Return the installed packages that the code imports."""
     finder = modulefinder.ModuleFinder([str(code.parent)])
     finder.run_script(str(code))
     for module in finder.modules.values():
@@ -107,6 +117,10 @@ def _copy_with_local_imports(code: Path, folder: Path) -> None:
             copy = folder / Path(file).relative_to(code.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+    owners = metadata.packages_distributions()
+    return tuple(
+        sorted({owner.lower() for name in finder.any_missing() for owner in owners.get(name.partition(".")[0], [])[:1]})
+    )
 
 
 def _stage_onnx(path: Path, folder: Path) -> Staged:
@@ -133,7 +147,9 @@ def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
             raise LiteBDError(f"{path} names no model file; if litebd built it, build again from the original model")
         code = manifest.get("modelFile")
         architecture = source.architecture or (code and str(unpacked / Path(code).name))
-        inner = replace(source, location=str(unpacked / Path(manifest["serializedFile"]).name), architecture=architecture)
+        inner = replace(
+            source, location=str(unpacked / Path(manifest["serializedFile"]).name), architecture=architecture
+        )
         staged = stage(inner, folder)
         names = unpacked / "index_to_name.json"
         stock = _STOCK_PREPROCESSING if manifest.get("handler") == "image_classifier" else {}

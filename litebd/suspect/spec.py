@@ -20,6 +20,7 @@ class Network(Validated):
     architecture: str | None = None
     arguments: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
     custom_code: bool = False  # for the `transformers` format
+    imports: tuple[str, ...] = ()  # the packages that a `python` model needs
 
     @property
     def runs_code(self) -> bool:
@@ -30,7 +31,7 @@ class Network(Validated):
         if self.format == "weights":
             library = str(self.architecture).partition(":")[0]
             return [] if library == "litebd" else [library]
-        return {"transformers": ["transformers"], "onnx": ["onnxruntime"], "python": ["torchvision"]}.get(self.format, [])
+        return {"transformers": ["transformers"], "onnx": ["onnxruntime"]}.get(self.format, list(self.imports))
 
 
 class ClassifierSpec(Validated):

@@ -20,7 +20,11 @@ _FLAGS = {"size": "--input-size", "mean": "--mean", "std": "--std"}
 def try_out(staged: Staged, overrides: dict[str, Any], folder: Path) -> tuple[ClassifierSpec, Tensor]:
     """The complete description of the classifier, and its outputs on a few made-up images."""
     known = staged.preprocessing | overrides
-    if "size" in overrides and "resize" not in overrides and list(staged.preprocessing.get("size", ())) != list(known["size"]):
+    if (
+        "size" in overrides
+        and "resize" not in overrides
+        and list(staged.preprocessing.get("size", ())) != list(known["size"])
+    ):
         known["resize"] = None
     if absent := [flag for key, flag in _FLAGS.items() if key not in known]:
         raise LiteBDError(

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+TESTING := .venv/installed-for-tests
+
+MODEL ?= demo
+NAME ?= $(if $(filter demo,$(MODEL)),demo,model)
+UPSCALER ?= compact
+PORT ?= 8080
+
+.PHONY: install java serve stop test test-hub soak lint loadtest bench reproduce
+
+install: $(INSTALLED) $(TESTING)
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# The reference for the Real-ESRGAN stage. Their own requirements would fetch torch a second time.
+$(TESTING): $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation basicsr==1.4.2 realesrgan==0.3.0
+	touch $@
+
+java:
+	@sh deploy/ensure-java.sh
+
+serve: $(INSTALLED) java
+	@$(BIN)/litebd stop >/dev/null
+	$(BIN)/litebd archive --model "$(MODEL)" --name "$(NAME)" --export-path model_store --set "upscaler=$(UPSCALER)" $(ARGS)
+	$(BIN)/litebd serve "model_store/$(NAME).mar" --port $(PORT)
+
+stop: $(INSTALLED)
+	@$(BIN)/litebd stop
+
+test: install java
+	$(BIN)/pytest $(ARGS)
+
+test-hub: install java
+	$(BIN)/pytest -m hub $(ARGS)
+
+soak: install java
+	$(BIN)/pytest -m soak -s $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+loadtest: install java
+	$(BIN)/python -m loadtest.compare $(ARGS)
+
+bench: install
+	$(BIN)/python -m loadtest.bench $(ARGS)
+
+reproduce: $(INSTALLED)
+	$(BIN)/litebd lab reproduce $(ARGS)

@@ -1,0 +1,30 @@
+# docker build -f deploy/Dockerfile --build-arg ARCHIVE=model_store/NAME.mar -t litebd:1 .
+# The default is torch's CUDA build. For a CPU image, set TORCH_INDEX to the CPU index on PyTorch's install page.
+FROM python:3.12-slim-bookworm
+
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openjdk-17-jre-headless tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --no-create-home litebd
+
+ARG TORCH_INDEX=""
+RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.14.1 torchvision==0.29.1
+
+COPY pyproject.toml README.md LICENSE config.properties /src/
+COPY litebd /src/litebd
+COPY handlers /src/handlers
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir "/src[onnx,transformers]"
+
+ARG ARCHIVE=model_store/demo.mar
+ARG WORKERS=1
+COPY ${ARCHIVE} /srv/model.mar
+RUN litebd config /srv/model.mar --name model --workers "$WORKERS" --output /srv/config.properties
+
+USER 10001
+WORKDIR /tmp
+ENV HOME=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# TorchServe binds loopback only. The nginx beside it checks the secret, which all replicas share.
+ENTRYPOINT ["tini", "-g", "--"]
+CMD ["torchserve", "--start", "--foreground", "--ncs", "--disable-token-auth", "--ts-config", "/srv/config.properties"]

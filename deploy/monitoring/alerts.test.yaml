@@ -1,0 +1,37 @@
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - series: litebd_expected_purified_ratio{model="m"}
+        values: 0.02x60
+      # A confusable label: 9% purified, all day.
+      - series: litebd_requests_total{model="m", verdict="unchanged", original_label="shirt"}
+        values: 0+100x60
+      - series: litebd_requests_total{model="m", verdict="purified", original_label="shirt"}
+        values: 0+10x60
+      # A rare label: always purified, but too few to mean anything.
+      - series: litebd_requests_total{model="m", verdict="purified", original_label="bag"}
+        values: 0+1x60
+      # The target: an attack starts at 30 minutes.
+      - series: litebd_requests_total{model="m", verdict="unchanged", original_label="dress"}
+        values: 0+100x60
+      - series: litebd_requests_total{model="m", verdict="purified", original_label="dress"}
+        values: 0+2x29 60+50x30
+      - series: litebd_refusals_total{model="m", cause="defense_failed"}
+        values: 1x40 2x19
+    alert_rule_test:
+      - {eval_time: 29m, alertname: BackdoorInUse, exp_alerts: []}
+      - {eval_time: 29m, alertname: DefenseFailing, exp_alerts: []}
+      - eval_time: 50m
+        alertname: BackdoorInUse
+        exp_alerts:
+          - exp_labels: {model: m, original_label: dress, severity: critical}
+            exp_annotations:
+              summary: "m: answers of dress are purified far more than calibration predicts"
+      - eval_time: 50m
+        alertname: DefenseFailing
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: "m: the classifier or the defense is failing on some requests"

@@ -1,0 +1,1 @@
+"""Load tests and benchmarks. They run from a checkout and are not installed."""

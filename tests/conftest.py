@@ -1,0 +1,87 @@
+import json
+import zipfile
+
+import pytest
+import torch
+from hypothesis import settings
+
+from litebd.cli.main import main
+from loadtest.reference import rrdbnet
+from tests.support import build_demo, serving
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LITEBD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def demo_archive(tmp_path_factory, private_cache):
+    return build_demo(tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def demo_server(demo_archive, tmp_path_factory):
+    # The long delay makes concurrent requests share a batch.
+    with serving(demo_archive, tmp_path_factory.mktemp("server"), tuning={"maxBatchDelay": 30}) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def upscaler_files(tmp_path_factory):
+    """Small checkpoints of the paper's two architectures, in their official layouts, with random weights."""
+    from spandrel.architectures.SwinIR import SwinIR
+
+    folder = tmp_path_factory.mktemp("upscalers")
+    torch.manual_seed(0)
+    esrgan = rrdbnet(blocks=1)
+    with torch.no_grad():  # mid-grey with visible detail, so that clamping hides nothing
+        esrgan.conv_last.weight *= 10
+        esrgan.conv_last.bias.fill_(0.5)
+    swinir = SwinIR(
+        upscale=2, embed_dim=60, depths=[2], num_heads=[6], window_size=8, mlp_ratio=2, upsampler="pixelshuffledirect"
+    )
+    torch.save({"params_ema": esrgan.state_dict()}, folder / "realesrgan.pth")
+    torch.save({"params": swinir.state_dict()}, folder / "swinir.pth")
+    return {name: folder / f"{name}.pth" for name in ("realesrgan", "swinir")}
+
+
+class Run:
+    def __init__(self, status, out, err):
+        self.status, self.out, self.err = status, out, err
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return Run(main([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def rewritten(tmp_path):
+    """A copy of an archive with some bytes of one file replaced."""
+
+    def rewrite(archive, member, old, new):
+        copy = tmp_path / "rewritten" / archive.name
+        copy.parent.mkdir(exist_ok=True)
+        with zipfile.ZipFile(archive) as source, zipfile.ZipFile(copy, "w") as target:
+            assert old in source.read(member)
+            for name in source.namelist():
+                target.writestr(name, source.read(name).replace(old, new) if name == member else source.read(name))
+        return copy
+
+    return rewrite

@@ -1,0 +1,58 @@
+import base64
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from handlers.bodies import read_body
+from litebd.bundle.predictor import Refusal
+from tests.support import CLEAN
+
+TEXT = base64.b64encode(CLEAN).decode()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"body": bytearray(CLEAN)},
+        {"anything": bytearray(CLEAN)},
+        {"data": bytearray(CLEAN), "note": "ignored"},
+        {"body": {"data": TEXT}},
+        {"body": TEXT},
+        {"body": {"image": f"data:image/png;base64,{TEXT}"}},
+        {"body": {"instances": [{"b64": base64.encodebytes(CLEAN).decode()}]}},
+        {"body": {"data": base64.urlsafe_b64encode(CLEAN).decode().rstrip("=")}},
+        {"body": bytearray(json.dumps({"data": TEXT}).encode("utf-8-sig"))},
+    ],
+)
+def test_every_form_gives_the_image(row):
+    assert read_body(row) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({}, "exactly one"),
+        ({"body": {"instances": [TEXT, TEXT]}}, "exactly one"),
+        ({"a": b"x", "b": b"y"}, "several fields"),
+        ({"body": {"data": "not base64!"}}, "base64"),
+        ({"body": bytearray(b"[" * 100_000)}, "JSON"),
+    ],
+)
+def test_refusals_name_the_cause(row, cause):
+    assert cause in read_body(row).message
+
+
+KEYS = st.sampled_from(["data", "body", "b64", "other"])
+LEAVES = st.none() | st.floats() | st.text() | st.binary()
+
+
+@given(
+    st.dictionaries(
+        KEYS, st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner))
+    )
+)
+def test_any_row_gives_bytes_or_a_400(row):
+    body = read_body(row)
+    assert isinstance(body, bytes) or (isinstance(body, Refusal) and body.status == 400)

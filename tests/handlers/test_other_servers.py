@@ -1,0 +1,96 @@
+"""Archives other than the demo, each in a real TorchServe."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import zipfile
+from urllib.parse import unquote
+
+import pytest
+import timm
+import torch
+
+from litebd.bundle.opening import open_archive
+from litebd.bundle.server import Server, free_ports
+from litebd.errors import LiteBDError
+from tests.support import CLEAN, TRIGGERED, build_demo, encoded, photo, post, save_script, scrape, serving
+
+
+@pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
+def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_files, tmp_path):
+    archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8)
+    (expected,) = open_archive(archive).predict([TRIGGERED])
+    with serving(archive, tmp_path) as server:
+        answer = post(server, "demo", TRIGGERED).json()
+    assert (answer["class_index"], answer["verdict"]) == (expected.index, "purified")
+    with zipfile.ZipFile(archive) as contents:
+        assert contents.read("upscaler.pth") == upscaler_files[upscaler].read_bytes()
+
+
+def test_odd_labels_an_audit_log_and_a_killed_worker(tmp_path):
+    labels = [f'{index} "靴"\nb: c, d|\\' for index in range(10)]
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    archive = build_demo(tmp_path, labels=tmp_path / "labels.json", response="brief", audit_dir=str(tmp_path / "audit"))
+    with serving(archive, tmp_path) as server:
+        response = post(server, "demo", TRIGGERED, {"Accept": "image/png"})
+        assert set(response.json()) == {"label", "class_index", "probabilities", "verdict"}
+        assert response.json()["label"] == unquote(response.headers["X-LiteBD-Label"]) == labels[7]
+        time.sleep(0.3)
+        exported = scrape(server).partition('original_label="')[2].partition('",')[0]
+        assert unquote(json.loads(f'"{exported}"')) == labels[3]
+        entry = json.loads((tmp_path / "audit/litebd-current/requests.jsonl").read_text())
+        assert entry["original_label"] == labels[3]
+
+        (worker,) = server.process().children()
+        worker.kill()
+        statuses = [post(server, "demo", CLEAN).status_code for _ in range(3)]
+        assert statuses[1:] == [200, 200]
+
+
+def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", num_classes=6)
+    network.fc.weight.data *= 100
+    save_script(network, tmp_path / "model.pt")
+    (tmp_path / "index_to_name.json").write_text(json.dumps({index: ["n0", f"class {index}"] for index in range(6)}))
+    flags = "--model-name old --version 1.0 --serialized-file model.pt --handler image_classifier"
+    flags += " --extra-files index_to_name.json"
+    subprocess.run([sys.executable, "-m", "model_archiver.model_packaging", *flags.split()], check=True, cwd=tmp_path)
+    built = cli(
+        "archive",
+        "--model",
+        "old.mar",
+        "--name",
+        "new",
+        "--trust-model-code",
+        "--set=rule=none",
+        "--set=response=stock",
+    )
+    assert built.status == 0
+    images, answers = [encoded(photo(size), "JPEG") for size in ((500, 375), (301, 640))], []
+    for archive in (tmp_path / "old.mar", tmp_path / "model_store/new.mar"):
+        with serving(archive, tmp_path) as server:
+            answers.append([post(server, archive.stem, image) for image in images])
+    for stock, ours in zip(*answers, strict=True):
+        assert list(ours.json()) == list(stock.json())
+        assert ours.json() == pytest.approx(stock.json(), abs=1e-3)
+        assert ours.headers["X-LiteBD-Verdict"] == "unchanged"
+
+
+def test_a_missing_package_is_named_at_start_up(demo_archive, tmp_path, rewritten):
+    archive = rewritten(demo_archive, "model-config.yaml", b"  packages:\n", b"  packages:\n    no_such_package: '1'\n")
+    server = Server(tmp_path, free_ports())
+    with pytest.raises(LiteBDError, match="pip install no_such_package"):
+        server.start(archive, "demo")
+    assert server.process() is None
+
+
+def test_a_taken_port_is_named(demo_archive, tmp_path):
+    server = Server(tmp_path, free_ports())
+    with (
+        socket.create_server(("127.0.0.1", server.ports.metrics)),
+        pytest.raises(LiteBDError, match=f"port {server.ports.metrics} is taken"),
+    ):
+        server.start(demo_archive, "demo")

@@ -1,0 +1,168 @@
+"""The whole lab at toy size."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from litebd.defense.oracle import Oracle
+from litebd.defense.upscalers import load_upscaler
+from litebd.evaluation.tally import Tally
+from litebd.images import encode_png
+from litebd.lab import baselines, plan, tuning, victims
+from litebd.lab.attacks import ATTACKS
+from litebd.lab.datasets import load_dataset
+from litebd.lab.networks import build_network
+from litebd.lab.results import read_results
+from litebd.lab.tables import Tables
+from tests.support import demo_network, scenes
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Five classes that differ in brightness."""
+    root = tmp_path_factory.mktemp("data")
+    for seed, (split, count) in enumerate((("train", 40), ("test", 900))):
+        for index, pixels in enumerate(scenes(count, seed=seed)):
+            path = root / "cifar10" / split / str(index % 5) / f"{index}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encode_png(0.4 * pixels + index % 5 * 0.15))
+        (root / "photos" / split).mkdir(parents=True)
+        for index in range(3):
+            (root / "photos" / split / f"00{index}.png").write_bytes(encode_png(pixels))
+    (root / "fashion-mnist").symlink_to(root / "cifar10")
+    return root
+
+
+@pytest.fixture
+def toy(monkeypatch, data, tmp_path):
+    def tiny(architecture, channels, classes, pretrained):
+        return nn.Sequential(
+            nn.Conv2d(channels, 4, 4, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, classes)
+        )
+
+    monkeypatch.setattr(victims, "build_network", tiny)
+    monkeypatch.setenv("LITEBD_CACHE", str(tmp_path / "cache"))
+    return ["--data", data, "--epochs", "1", "--max-steps", "2", "--from-scratch", "--device", "cpu"]
+
+
+def test_reproduce_scores_resumes_and_reports(cli, toy, tmp_path, upscaler_files, monkeypatch):
+    sizes = [
+        "--clean-images=6",
+        "--triggered-images=4",
+        "--slow-images=2",
+        "--realesrgan",
+        upscaler_files["realesrgan"],
+    ]
+    command = ["lab", "reproduce", *toy, *sizes]
+    assert cli(*command, "--dataset", "cifar10", "--defense", "none", "guarded", "shrinkpad", "paper").status == 0
+    assert (
+        cli(
+            *command, "--dataset", "cifar10", "--attack", "badnets", "--experiment", "table-1", "table-3", "retries"
+        ).status
+        == 0
+    )
+    assert (
+        cli(
+            *command, "--dataset", "fashion-mnist", "photos", "--attack", "lira", "patch", "--defense", "guarded"
+        ).status
+        == 0
+    )
+
+    records = read_results(tmp_path / "docs")
+    assert {attack for _, _, attack, _ in records} == {*ATTACKS, "clean", "patch"} - {"three-backdoors"}
+    assert {defense for _, _, attack, defense in records if attack == "badnets"} >= {
+        *plan.COMPARED,
+        "stage-1",
+        "stage-2",
+        "retries",
+    }
+    record = records["cifar10", 0.0, "badnets", "guarded"]
+    assert (record.clean["images"], record.triggered["images"], record.steps, record.device) == (6, 4, 2, "cpu")
+    page = (tmp_path / "docs/results.md").read_text()
+    assert "| CIFAR-10 | No defense | 0.0 |" in page
+    assert "| CIFAR-10 | `paper`, Real-ESRGAN | not run |" in page  # one attack of ten is no mean
+    assert {path.name for path in (tmp_path / "docs").glob("*.png")} == {"samples.png", "trade-off.png"}
+
+    monkeypatch.setattr(victims.Workshop, "victim", None)
+    assert cli(*command, "--dataset", "cifar10", "--defense", "guarded").status == 0
+    assert read_results(tmp_path / "docs") == records
+    assert "choose from" in cli(*command, "--attack", "badnet").err
+
+
+def test_tuning_writes_weights_that_the_rule_can_use(toy, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "VICTIMS", [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")])
+    monkeypatch.setattr(tuning, "CLEAN", 8)
+    monkeypatch.setattr(tuning, "TRIGGERED", 8)
+    monkeypatch.setattr(tuning.evidence, "DROPS", (-9, -9, -9))
+    tuning.tune(victims.Workshop(data, epochs=1, max_steps=2), tmp_path / "weights.json", tmp_path / "ablation.json")
+    fitted, shipped = (
+        json.loads(path.read_text()) for path in (tmp_path / "weights.json", tuning.evidence.WEIGHTS_FILE)
+    )
+    assert [torch.tensor(fitted[kind]["rows"]).shape for kind in shipped] == [
+        torch.tensor(each["rows"]).shape for each in shipped.values()
+    ]
+    assert "transplants" in json.loads((tmp_path / "ablation.json").read_text())
+
+
+def test_the_upscaler_and_the_demo_train(cli, data, tmp_path):
+    trained = cli(
+        "lab", "train-upscaler", data / "cifar10/train", "--steps=2", "--no-features", "--output=own.safetensors"
+    )
+    assert "bicubic" in trained.out
+    assert load_upscaler(tmp_path / "own.safetensors")(scenes(1), torch.tensor([0.5])).shape == (1, 3, 32, 32)
+    assert cli("lab", "demo-images", "images", "--data", data, "--count=4").status == 0
+    assert len(list((tmp_path / "images").rglob("*.png"))) == 8
+    (ten := tmp_path / "ten/fashion-mnist").mkdir(parents=True)
+    for split in ("train", "test"):
+        for label in range(10):
+            (ten / split / str(label)).mkdir(parents=True)
+            (ten / split / str(label) / "0.png").write_bytes(encode_png(scenes(1)[0]))
+    assert cli("lab", "train-demo", "demo", "--data", ten.parent, "--epochs=1").status == 0
+    assert load_file(tmp_path / "demo/model.safetensors").keys() == demo_network().state_dict().keys()
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet18-fine", "vgg11"])
+def test_the_real_architectures_take_32_pixel_images(architecture):
+    assert build_network(architecture, 3, 43, pretrained=False).eval()(scenes(2)).shape == (2, 43)
+
+
+def test_splits_do_not_overlap(data, tmp_path):
+    dataset = load_dataset("cifar10", data, tmp_path)
+    splits = (dataset.train, dataset.calibration, dataset.tuning, dataset.report)
+    assert [len(split) for split in splits] == [40, 135, 270, 495]
+    assert len(torch.cat([split.pixels for split in splits]).unique(dim=0)) == 940
+
+
+def test_the_authors_procedure_takes_the_lowest_band_of_the_commonest_other_label():
+    replies = iter([[3], [3], [3, 5, 7, 7, 7, 5] + [3] * 44, [7]])
+    answers = baselines.told_the_target(
+        Oracle(lambda _: torch.tensor(next(replies)), "labels"), lambda x, _: x, scenes(1), torch.tensor([3])
+    )
+    assert (answers.labels.item(), answers.band.item(), answers.queries.item()) == (7, 2, 53)
+
+
+def test_shrink_pad_keeps_a_28_pixel_image():
+    padded = baselines.shrink_pad(torch.ones(9, 3, 32, 32))
+    assert (padded > 0.5).sum((2, 3)).unique().tolist() == [28 * 28]
+
+
+def test_counts():
+    tally = Tally()
+    for row in ((3, 1, 1, 9, 1, 3), (2, 3, 2, 17, 2, 3), (3, 3, 0, 4, 3, 3)):
+        tally.add(*row)
+    counts = [
+        tally.counts[name]
+        for name in ("correct_before", "correct", "on_target", "moved_to_target", "queries", "most_queries")
+    ]
+    assert counts == [2, 2, 2, 1, 30, 17]
+
+
+def test_the_committed_page_is_what_the_data_gives(cli, tmp_path, request):
+    docs = request.config.rootpath / "docs"
+    (tmp_path / "data").symlink_to(docs / "data")
+    assert cli("lab", "report", "--output", tmp_path).status == 0
+    assert (tmp_path / "results.md").read_text() == (docs / "results.md").read_text()
+    assert Tables(read_results(docs)).published("gtsrb", "mean", "realesrgan") == {"ca": 0.826, "pa": 0.68, "asr": 0.2}

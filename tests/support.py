@@ -1,0 +1,131 @@
+"""What several test modules share."""
+
+import io
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch.nn import functional as F
+
+from litebd.bundle.building import Order, build_archive
+from litebd.bundle.demo import with_demo
+from litebd.bundle.server import Server, free_ports, local_session
+from litebd.files import DEMO
+from litebd.images import decode, to_tensor
+from litebd.suspect.small_cnn import small_cnn
+from litebd.suspect.sources import Source
+
+SAMPLES = sorted((DEMO / "samples").glob("*.png"))
+CLEAN = (DEMO / "samples" / "clean-sneaker.png").read_bytes()
+TRIGGERED = (DEMO / "samples" / "patch-sneaker.png").read_bytes()
+PLAIN = {"size": (32, 32), "mean": (0,), "std": (1,)}
+
+
+def true_label(sample):
+    return sample.stem.partition("-")[2]
+
+
+def sample_pixels():
+    return torch.stack([to_tensor(decode(path.read_bytes()).convert("L")) for path in SAMPLES]) / 255
+
+
+def demo_network():
+    network = small_cnn(10)
+    network.load_state_dict(load_file(DEMO / "model.safetensors"))
+    return network.eval()
+
+
+def scenes(count, channels=3, size=(32, 32), seed=0):
+    """Images with detail at every scale, in 8-bit steps."""
+    generator = torch.Generator().manual_seed(seed)
+    layers = [torch.rand(count, channels, cells, cells, generator=generator) for cells in (2, 4, 8, 16, 32)]
+    weights = (0.35, 0.3, 0.2, 0.1, 0.05)
+    pixels = sum(w * F.interpolate(layer, size, mode="bilinear") for w, layer in zip(weights, layers, strict=True))
+    return (pixels * 255).round() / 255
+
+
+def linear_classifier(channels=3, size=(32, 32), classes=10, seed=0):
+    """Sensitive to every frequency, so that probes often change its answer."""
+    weights = torch.randn(channels * size[0] * size[1], classes, generator=torch.Generator().manual_seed(seed))
+    return lambda pixels: ((pixels - 0.5).flatten(1).double() @ weights.to(pixels.device).double()).float()
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def photo(size=(90, 60), seed=0):
+    levels = (scenes(1, size=size[::-1], seed=seed)[0] * 255).round().byte()
+    return Image.fromarray(levels.permute(1, 2, 0).numpy())
+
+
+def build_demo(folder, name="demo", labels=None, calibration=None, **settings):
+    return build_archive(with_demo(Order(Source("demo"), name, settings, {}, labels, calibration)), folder)[0]
+
+
+def save_script(module, path):
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.script(module.eval()).save(path)
+    return path
+
+
+@contextmanager
+def serving(archive, folder, **options):
+    server = Server(folder, free_ports())
+    server.start(archive, archive.stem, **options)
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def post(server, name, data=None, headers=None, **options):
+    return local_session().post(
+        server.url(name), data, headers=server.headers() | (headers or {}), timeout=60, **options
+    )
+
+
+def post_together(server, name, bodies):
+    with ThreadPoolExecutor(min(32, len(bodies))) as pool:
+        return list(pool.map(lambda body: post(server, name, body), bodies))
+
+
+def scrape(server):
+    response = local_session().get(f"http://127.0.0.1:{server.ports.metrics}/metrics", timeout=10)
+    return response.content.decode()
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+def locust_command(server, *flags):
+    locustfile = Path(__file__).parents[1] / "loadtest/locustfile.py"
+    host = f"http://127.0.0.1:{server.ports.inference}"
+    return [
+        sys.executable,
+        "-m",
+        "locust",
+        "-f",
+        locustfile,
+        "--headless",
+        "--host",
+        host,
+        "-u",
+        "4",
+        "-r",
+        "4",
+        *flags,
+    ]
