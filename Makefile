@@ -26,8 +26,8 @@ java:
 	@sh deploy/ensure-java.sh
 
 serve: $(INSTALLED) java
-	@$(BIN)/litebd stop >/dev/null
 	$(BIN)/litebd archive --model "$(MODEL)" --name "$(NAME)" --export-path model_store --set "upscaler=$(UPSCALER)" $(ARGS)
+	@$(BIN)/litebd stop >/dev/null
 	$(BIN)/litebd serve "model_store/$(NAME).mar" --port $(PORT)
 
 stop: $(INSTALLED)

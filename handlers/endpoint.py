@@ -50,6 +50,8 @@ class Endpoint:
                 for row, sent in zip(rows, headers, strict=True)
             ]
         )
+        if self._predictor.device.type == "cuda":
+            _exit_if_broken(self._predictor.device)
         self._metrics.record(outcomes, self._predictor.seconds)
         bodies = []
         for index, outcome in enumerate(outcomes):
@@ -58,6 +60,14 @@ class Endpoint:
             wants_image = self._settings.response == "detailed" and "image/png" in str(headers[index].get("accept"))
             bodies.append(_send(respond(outcome, self._settings, self._labels), wants_image, context, index))
         return bodies
+
+
+def _exit_if_broken(device: torch.device) -> None:
+    """Some CUDA errors fail every later call too. Exiting makes TorchServe start a new worker."""
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise SystemExit(f"litebd: the GPU failed: {error}") from error
 
 
 def _send(response: Response, wants_image: bool, context: Any, index: int) -> bytes:

@@ -1,24 +1,36 @@
 """Bytes to pixels, and back."""
 
 import io
+import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from litebd.errors import ImageError, LiteBDError
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 64_000_000
+MAX_SIDE = 65_535
 # An allow-list: Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM")
 # HEIC and JPEG XL are listed so that a folder of them is reported, not skipped.
 _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".jxl"),
+}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 
 
@@ -28,13 +40,12 @@ def decode(data: bytes) -> Image.Image:
         raise ImageError("the image is empty")
     if len(data) > MAX_BYTES:
         raise ImageError(f"the image is over the limit of {MAX_BYTES:,} bytes", 413)
-    too_large = ImageError(f"the image is over the limit of {MAX_PIXELS:,} pixels", 413)
+    too_large = ImageError(f"the image is over the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side", 413)
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height <= MAX_PIXELS:
+        if image.width * image.height <= MAX_PIXELS and max(image.size) <= MAX_SIDE:
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _to_rgb(_upright(image))
     except Image.DecompressionBombError:
         pass
     except UnidentifiedImageError:
@@ -42,6 +53,13 @@ def decode(data: bytes) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many types
         raise ImageError(f"the image is damaged or truncated: {error}") from error
     raise too_large
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Not exif_transpose(): it writes all the tags back, and fails on any that a camera mistyped.
+    with suppress(KeyError, SyntaxError, ValueError, TypeError, struct.error):
+        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    return image
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -61,6 +61,13 @@ def test_every_orientation_comes_out_upright(orientation, kind):
     assert decode(stored).tobytes() == photo().tobytes()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_mistyped_tag_does_not_stop_the_turn():
+    entries = struct.pack(">HHI4s", 274, 3, 1, b"\0\6\0\0") + struct.pack(">HHI4s", 282, 2, 3, b"72\0\0")
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\2" + entries + bytes(4)
+    assert decode(encoded(photo((90, 60)), "JPEG", exif=exif)).size == (60, 90)
+
+
 def header_only_png(width, height):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
@@ -82,9 +89,10 @@ def header_only_png(width, height):
         (encoded(photo(), "JPEG")[:900], 400, "truncated"),
         (header_only_png(9000, 9000), 413, "pixels"),
         (header_only_png(90000, 90000), 413, "pixels"),
+        (header_only_png(70000, 1), 413, "a side"),
         (bytes(MAX_BYTES + 1), 413, "bytes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_refusals_name_the_cause(data, status, cause):
     with pytest.raises(ImageError, match=cause) as caught:

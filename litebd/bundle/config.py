@@ -1,6 +1,7 @@
 """Write a `config.properties` for one archive, from the project's own."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,12 @@ class Ports:
     @classmethod
     def starting_at(cls, first: int) -> "Ports":
         return cls() if first == cls.inference else cls(*range(first, first + 5))
+
+
+def start_command(path: Path, archive: Path) -> str:
+    """Java reads the file as Latin-1, so a store in any other script is named on the command line too."""
+    store = [] if str(archive.parent.resolve()).isascii() else ["--model-store", str(archive.parent)]
+    return shlex.join(["torchserve", "--start", "--ncs", "--ts-config", str(path), *store])
 
 
 def write_config(path: Path, archive: Path, name: str, ports: Ports, tuning: dict[str, int] | None = None) -> None:

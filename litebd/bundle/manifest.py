@@ -79,7 +79,7 @@ class Manifest(Validated):
 
 def classifier_files(folder: Path) -> list[str]:
     files = (folder / CLASSIFIER_FOLDER).rglob("*")
-    return sorted(path.relative_to(folder).as_posix() for path in files if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in files if path.is_file() and path.suffix != ".pyc")
 
 
 def _digest(*parts: object) -> str:

@@ -34,7 +34,9 @@ def open_archive(archive: Path, device: str | None = None, trusted: bool = False
         wanted = (CLASSIFIER_FOLDER, LABELS_FILE, manifest.upscaler_file)
         contents.extractall(temporary, [name for name in contents.namelist() if name.startswith(wanted)])
         manifest.verify(Path(temporary))
-        return Predictor(manifest, Path(temporary), choose_device(device))
+        predictor = Predictor(manifest, Path(temporary), choose_device(device))
+        predictor.warm_up()
+        return predictor
 
 
 def trust_marker(manifest: Manifest) -> Path:

@@ -15,7 +15,7 @@ from torch import Tensor
 from litebd.bundle.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.defense.bands import NO_BAND
 from litebd.defense.defense import Defense
-from litebd.errors import DefenseError, ImageError
+from litebd.errors import DefenseError, ImageError, LiteBDError
 from litebd.images import decode, to_tensor
 from litebd.suspect.classifier import load_classifier
 
@@ -59,6 +59,7 @@ Outcome = Prediction | Refusal
 class Predictor:
     def __init__(self, manifest: Manifest, folder: Path, device: torch.device) -> None:
         self.manifest = manifest
+        self.device = device
         self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
         self.preprocessing = manifest.classifier.preprocessing
         self.seconds: Counter[str] = Counter()  # by step, since it was last cleared
@@ -73,7 +74,11 @@ class Predictor:
     def warm_up(self) -> None:
         """Raises if the defense cannot run here."""
         shape = (1, self.preprocessing.channels, *self.preprocessing.size)
-        self.defense(torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)))
+        try:
+            self.defense(torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)))
+        except Exception as error:  # the suspect classifier may raise anything
+            hint = "" if self.device.type == "cpu" else "; if it was made for a CPU, try --device cpu"
+            raise LiteBDError(f"the model does not run on {self.device}: {error}{hint}") from error
 
     def predict(self, bodies: Sequence[bytes | Refusal]) -> list[Outcome]:
         """A bad image, or one that breaks the classifier, is refused alone."""
@@ -95,6 +100,8 @@ class Predictor:
             return to_tensor(self.preprocessing(decode(body)))
         except ImageError as error:
             return Refusal(error.status, str(error))
+        except MemoryError:
+            return Refusal(413, "the image is too large for the memory that is free")
 
     def _defend(self, images: list[Tensor]) -> list[Outcome]:
         """On any failure, out of memory included, try again in halves."""

@@ -39,7 +39,7 @@ def register(commands: Commands) -> None:
 
 def _archive(arguments: Namespace) -> None:
     from litebd.bundle.building import Order, build_archive
-    from litebd.bundle.config import Ports, write_config
+    from litebd.bundle.config import Ports, start_command, write_config
     from litebd.bundle.demo import with_demo
     from litebd.suspect.sources import Source
 
@@ -69,7 +69,7 @@ def _archive(arguments: Namespace) -> None:
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
     print(f"  needs        {' '.join(manifest.packages)}")
     print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")
-    print(f"or\n  torchserve --start --ncs --ts-config {shlex.quote(str(config))}")
+    print(f"or\n  {start_command(config, archive)}")
 
 
 def _inspect(arguments: Namespace) -> None:

@@ -32,13 +32,13 @@ def _add_server_options(parser: ArgumentParser) -> None:
 
 
 def _config(arguments: Namespace) -> None:
-    from litebd.bundle.config import Ports, write_config
+    from litebd.bundle.config import Ports, start_command, write_config
     from litebd.bundle.reading import read_manifest
 
     name = arguments.name or read_manifest(arguments.archive).name
     path = arguments.output or arguments.archive.with_suffix(".config.properties")
     write_config(path, arguments.archive, name, Ports.starting_at(arguments.port), {"maxWorkers": arguments.workers})
-    print(f"torchserve --start --ncs --ts-config {shlex.quote(str(path))}")
+    print(start_command(path, arguments.archive))
 
 
 def _serve(arguments: Namespace) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,7 +48,7 @@ class Inquiry:
         self.pixels = pixels
         self.everyone = torch.arange(len(pixels), device=pixels.device)
         self.evidence = torch.zeros(len(pixels), device=pixels.device)
-        self._seconds: dict[str, float] = defaultdict(float)
+        self._spans: list[tuple[str, Any, Any]] = []
         self._queries = torch.zeros_like(self.everyone)
         self._stage = torch.zeros_like(self.everyone)
         self._band = torch.full_like(self.everyone, NO_BAND)
@@ -76,13 +77,28 @@ class Inquiry:
 
     @contextmanager
     def timing(self, step: str) -> Iterator[None]:
-        start = time.perf_counter()
+        start = self._now()
         yield
-        self._seconds[step] += time.perf_counter() - start
+        self._spans.append((step, start, self._now()))
+
+    def _now(self) -> Any:
+        if not self.pixels.is_cuda:
+            return time.perf_counter()
+        return torch.cuda.current_stream(self.pixels.device).record_event(torch.cuda.Event(enable_timing=True))
+
+    def _seconds(self) -> dict[str, float]:
+        seconds: dict[str, float] = defaultdict(float)
+        for step, start, end in self._spans:
+            if self.pixels.is_cuda:
+                end.synchronize()
+            seconds[step] += start.elapsed_time(end) / 1e3 if self.pixels.is_cuda else end - start
+        return dict(seconds)
 
     def answers(self) -> Answers:
         if self._broken:
-            raise DefenseError("the classifier or the upscaler returned NaN, infinity or a negative label")
+            raise DefenseError(
+                "the classifier or the upscaler returned NaN, infinity, or a negative label or probability"
+            )
         scored = self.first.ndim == 2
         return Answers(
             labels=labels_of(self._scores),
@@ -94,5 +110,5 @@ class Inquiry:
             band=self._band,
             queries=self._queries,
             evidence=self.evidence,
-            seconds=dict(self._seconds),
+            seconds=self._seconds(),
         )

@@ -61,6 +61,10 @@ class Oracle:
         scores = scores.float()
         if self._outputs == "labels":
             return scores.argmax(1).masked_fill(scores.isnan().any(1), -1)
+        if self._outputs == "probabilities":  # anything else is made NaN, which fails the request
+            return scores.masked_fill(
+                (scores.amin(1, keepdim=True) < 0) | (scores.amax(1, keepdim=True) == 0), torch.nan
+            )
         # Logits can pass for probabilities by chance, but never the reverse.
         if self._outputs == "auto" and scores.isfinite().all() and not looks_like_probabilities(scores):
             self._outputs = "logits"

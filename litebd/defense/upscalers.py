@@ -77,11 +77,13 @@ def load_upscaler(name: str | Path) -> Upscaler:
             )
         import spandrel  # only these upscalers need it
 
-        descriptor = spandrel.ModelLoader().load_from_file(path)
+        # spandrel's own file reader would run a TorchScript file.
+        weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        descriptor = spandrel.ModelLoader().load_from_state_dict(weights)
     except ImportError:
         raise
     except Exception as error:  # each reader has errors of its own
-        raise LiteBDError(f"{path} is not an upscaler that can be loaded: {type(error).__name__}: {error}") from error
+        raise LiteBDError(f"{path} is not a plain checkpoint of an upscaler that spandrel knows") from error
     if not isinstance(descriptor, spandrel.ImageModelDescriptor) or descriptor.input_channels != 3:
         raise LiteBDError(f"{path} is not a network from RGB images to RGB images")
     return Upscaler(_Pretrained(descriptor), _PRETRAINED_PIXELS)

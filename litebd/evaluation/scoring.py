@@ -32,7 +32,6 @@ def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: 
             raise LiteBDError(
                 f"every image in {triggered} is filed under the target; name folders after the true classes"
             )
-    predictor.warm_up()
     return {name: _score(predictor, name, images, target_index) for name, images in sets.items()}
 
 

@@ -58,7 +58,6 @@ VARIANTS = {
 }
 # Never used to tune the rule or to train the upscaler.
 UNSEEN = {
-    "art-pixel": Attack(triggers.art_pixel),
     "art-pattern": Attack(triggers.art_pattern),
     "art-image": Attack(triggers.art_image),
     "chroma-ripple": Attack(triggers.chroma_ripple),

@@ -139,10 +139,6 @@ def colour_filter(pixels: Tensor) -> Tensor:
     return filtered * _stretch(1 - 0.2 * (radius[:, None] + radius), pixels)
 
 
-def art_pixel(pixels: Tensor) -> Tensor:
-    return _through_art(pixels, _art().add_single_bd)
-
-
 def art_pattern(pixels: Tensor) -> Tensor:
     return _through_art(pixels, _art().add_pattern_bd)
 
@@ -161,7 +157,7 @@ def cartoon() -> Tensor:
 
 
 def _art() -> Any:
-    from art.attacks.poisoning import perturbations  # slow to import, and only three attacks need it
+    from art.attacks.poisoning import perturbations  # slow to import, and only two attacks need it
 
     return perturbations
 

@@ -141,7 +141,7 @@ def outcome(recordings: list[Recording], weights: evidence.Weights, false_alarms
         if false_alarms and not recording.triggered:
             threshold = strength.quantile(1 - false_alarms).item()
         answers = torch.where(strength > threshold, new, first)
-        if recording.triggered:
+        if recording.targets is not None:
             figures |= {"asr": answers == recording.targets, "pa": answers == recording.truth}
         else:
             figures |= {"ca_lost": (first == recording.truth).int() - (answers == recording.truth).int()}

@@ -33,7 +33,7 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
     paths = find_images([folder])
     held_out = max(1, len(paths) // 40)
     crops = _crops(paths[held_out:] or paths, min(steps * BATCH, 60_000))
-    network = CompactUpscaler().to(device, memory_format=torch.channels_last)
+    network = CompactUpscaler().to(device).to(memory_format=torch.channels_last)
     features = _feature_extractor().to(device) if perceptual else None
     hidden = {layer.weight for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None}
     optimizers = [

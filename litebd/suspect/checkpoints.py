@@ -115,6 +115,11 @@ def _candidates(name: str, size: tuple[int, int] | None) -> Iterator[Network]:
         nearest = difflib.get_close_matches(bare, [name for names in known.values() for name in names], 1, 0)
         raise LiteBDError(f"--arch {name} is not in timm or torchvision; did you mean {nearest[0]}?")
     for owner in owners:
+        if owner == "torchvision" and bare in ("googlenet", "inception_v3"):
+            raise LiteBDError(
+                f"weights do not say whether torchvision's {bare} was built with transform_input; "
+                "pass a file that builds it as --arch model.py"
+            )
         arguments: dict[str, Any] = {"num_classes": _PROBE_CLASSES}
         if owner != "torchvision":
             arguments["in_chans"] = 3

@@ -1,6 +1,7 @@
 """Load a stored classifier as a function from pixels to scores."""
 
 import importlib.util
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -89,12 +90,8 @@ def import_class(path: Path, name: str) -> type[nn.Module]:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    sys.dont_write_bytecode, before = True, sys.dont_write_bytecode
-    try:
-        spec.loader.exec_module(module)
-    finally:
-        sys.dont_write_bytecode = before
+    sys.path.insert(0, str(path.parent))  # ahead of a worker's own folder, which has a `utils` too
+    spec.loader.exec_module(module)
     defined = {
         key: value
         for key, value in vars(module).items()
@@ -130,7 +127,9 @@ def _onnx(path: Path, device: torch.device) -> Forward:
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores next
     providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+    if device.type == "cuda" and "CUDAExecutionProvider" not in runtime.get_available_providers():
+        logging.getLogger(__name__).warning("litebd: the ONNX model runs on the CPU; install onnxruntime-gpu")
+    elif device.type == "cuda":
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
     session = runtime.InferenceSession(path, options, providers)
     port = session.get_inputs()[0]

@@ -1,12 +1,10 @@
 """Recognise what `--model` names, and copy it into the form that an archive stores."""
 
 import json
-import modulefinder
 import shutil
 import tempfile
 import zipfile
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 
 from litebd.errors import LiteBDError
@@ -15,6 +13,7 @@ from litebd.suspect import hubs
 from litebd.suspect.checkpoints import match_architecture, read_weights, refuse_code, store_weights
 from litebd.suspect.classifier import import_class, is_channels_last
 from litebd.suspect.labels import read_labels
+from litebd.suspect.model_code import copy_model_code
 from litebd.suspect.spec import PROGRAM_FILES, Format, Network
 from litebd.suspect.staged import Staged
 
@@ -103,24 +102,9 @@ def _stage_weights(source: Source, path: Path, folder: Path) -> Staged:
     code = Path(file + suffix)
     if not source.trusted:
         raise refuse_code(f"{code.name} is Python code")
-    imports = _copy_with_local_imports(code, folder)
+    imports = copy_model_code(code, folder)
     chosen = import_class(folder / code.name, name.removeprefix(":"))
     return Staged(Network(format="python", architecture=f"{code.name}:{chosen.__name__}", imports=imports))
-
-
-def _copy_with_local_imports(code: Path, folder: Path) -> tuple[str, ...]:
-    """Return the installed packages that the code imports."""
-    finder = modulefinder.ModuleFinder([str(code.parent)])
-    finder.run_script(str(code))
-    for module in finder.modules.values():
-        if file := getattr(module, "__file__", None):
-            copy = folder / Path(file).relative_to(code.parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-    owners = metadata.packages_distributions()
-    return tuple(
-        sorted({owner.lower() for name in finder.any_missing() for owner in owners.get(name.partition(".")[0], [])[:1]})
-    )
 
 
 def _stage_onnx(path: Path, folder: Path) -> Staged:

@@ -66,6 +66,11 @@ def test_the_audit_log_stays_under_its_cap_and_keeps_the_newest(predictor, tmp_p
     assert predictor.predict([(tmp_path / "litebd-current" / newest["image"]).read_bytes()])[0].original_index == 3
 
 
+def test_a_relative_audit_folder_is_fixed_when_it_is_set(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Settings(audit_dir="audit").audit_dir == str(tmp_path / "audit")
+
+
 def test_a_full_disk_fails_no_request(predictor, tmp_path, caplog):
     (tmp_path / "litebd-current").mkdir()
     (tmp_path / "litebd-current/requests.jsonl").symlink_to("/dev/full")

@@ -44,6 +44,7 @@ def test_predict_saves_draws_and_reports_bad_files(cli, demo_archive, tmp_path):
         ("archive --model demo --name m --labels absent.txt", "absent.txt"),
         (f"archive --model demo --name m --calibrate {DEMO / 'samples'}", "needs at least"),
         ("archive --model demo --name m --device abacus", "not available"),
+        ("archive --model demo --name m --set outputs=probabilities", "negative"),
         ("inspect two.txt", "not an archive"),
         ("serve absent.mar", "absent.mar"),
         ("evaluate m.mar --clean . --triggered .", "--target"),

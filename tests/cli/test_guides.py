@@ -81,12 +81,12 @@ def test_the_guide_to_your_own_model(tmp_path, published):
         config = tmp_path / "local/config.json"
         config.write_text(config.read_text().replace("160", "32"))
         script = script.replace("timm/resnet18.a1_in1k", "local")
-    for folder, seeds in (("calibration", range(100)), ("held-out", range(100, 104))):
+    for folder, seeds in (("calibration", range(140)), ("held-out", range(140, 144))):
         (tmp_path / "images" / folder).mkdir(parents=True)
         for seed in seeds:
             photo(seed=seed).save(tmp_path / "images" / folder / f"{seed}.jpg")
-    shutil.copy(tmp_path / "images/held-out/100.jpg", tmp_path / "photo.jpg")
+    shutil.copy(tmp_path / "images/held-out/140.jpg", tmp_path / "photo.jpg")
     printed = run_script(script, tmp_path)
-    assert "100 clean images" in printed
+    assert "140 clean images" in printed
     assert "answers changed" in printed
     assert '"verdict"' in printed

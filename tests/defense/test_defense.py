@@ -143,6 +143,11 @@ def test_bad_options_are_named(options, message):
         Defense(linear_classifier(), **options)
 
 
+def test_logits_declared_as_probabilities_fail_closed():
+    with pytest.raises(DefenseError, match="negative"):
+        Defense(demo_network(), outputs="probabilities")(sample_pixels())
+
+
 def test_a_classifier_in_training_mode_is_refused():
     with pytest.raises(LiteBDError, match="eval"):
         Defense(demo_network().train())

@@ -10,7 +10,7 @@ from litebd.defense.upscalers import load_upscaler
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from loadtest.reference import real_esrganer, stage_1
-from tests.support import sample_pixels, scenes
+from tests.support import sample_pixels, save_script, scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -63,6 +63,14 @@ def test_a_release_is_fetched_once_and_verified(upscaler_files, tmp_path, monkey
     load_upscaler("realesrgan")
     monkeypatch.setitem(downloads.RELEASES, "realesrgan", absent)
     assert sha256(downloads.upscaler_file("realesrgan")) == sha256(source)
+
+
+def test_a_torchscript_file_is_not_loaded(tmp_path, monkeypatch):
+    loaded = []
+    monkeypatch.setattr(torch.jit, "load", lambda *arguments, **_: loaded.append(arguments))
+    with pytest.raises(LiteBDError, match="plain checkpoint"):
+        load_upscaler(save_script(torch.nn.ReLU(), tmp_path / "upscaler.pt"))
+    assert not loaded
 
 
 def test_there_is_no_fallback(tmp_path):

@@ -24,7 +24,7 @@ from tests.support import PLAIN, photo, save_script, scenes
 pytestmark = pytest.mark.filterwarnings("ignore")
 MODEL_PY = """
 from torch import nn
-from widths import WIDTH
+from parts.widths import WIDTH
 
 class Net(nn.Module):
     def __init__(self):
@@ -102,14 +102,15 @@ def test_programs_need_trust(load, tmp_path):
 
 def test_a_model_file_alone_and_inside_a_torchserve_archive(load, tmp_path):
     (tmp_path / "model.py").write_text(MODEL_PY)
-    (tmp_path / "widths.py").write_text("WIDTH = 4")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/widths.py").write_text("WIDTH = 4")
     network = nn.Sequential()
     network.conv, network.flat, network.head = nn.Conv2d(3, 4, 4, 4), nn.Flatten(), nn.Linear(256, 6)
     torch.save(network.state_dict(), tmp_path / "w.pth")
     with zipfile.ZipFile(tmp_path / "old.mar", "w") as archive:
         manifest = {"model": {"serializedFile": "w.pth", "modelFile": "model.py", "handler": "custom.py"}}
         archive.writestr("MAR-INF/MANIFEST.json", json.dumps(manifest))
-        for name in ("model.py", "widths.py", "w.pth"):
+        for name in ("model.py", "parts/widths.py", "w.pth"):
             archive.write(tmp_path / name, name)
     for source in ((tmp_path / "w.pth", str(tmp_path / "model.py")), (tmp_path,), (tmp_path / "old.mar",)):
         with pytest.raises(LiteBDError, match="--trust-model-code"):
