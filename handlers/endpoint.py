@@ -1,6 +1,7 @@
 """Answer one of TorchServe's batches."""
 
 import json
+import logging
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,10 @@ class Endpoint:
         manifest.verify(folder)
         self._predictor = Predictor(manifest, folder, device)
         self._predictor.warm_up()
+        if context.system_properties.get("batch_size") == 1:
+            logging.getLogger(__name__).warning(
+                "litebd: batching is off; serve with the file that `litebd config` writes"
+            )
         self._settings = settings = manifest.settings
         self._labels = labels = self._predictor.labels
         self._description = json.dumps(manifest.public() | {"device": str(device)}).encode()

@@ -9,12 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # by tile size
-_LEAST_BATCH = {
-    1: 1,
-    2: 2,
-    4: 8,
-    8: 1,
-}  # by side: with fewer images, reading the larger weights costs more than it saves
+_SIDES = (1, 2, 4, 8)
 _CACHED_PIXELS = 2048
 
 
@@ -34,8 +29,8 @@ class Winograd(nn.Module):
         self._plans: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        count, _, side, width = inputs.shape
-        if side != width or count < _LEAST_BATCH.get(side, count + 1):
+        side, width = inputs.shape[-2:]
+        if side != width or side not in _SIDES:
             direct: Tensor = self.layer(inputs)
             return direct
         if side not in self._plans:

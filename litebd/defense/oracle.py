@@ -9,8 +9,8 @@ from torch import Tensor
 from litebd.defense.options import Outputs
 from litebd.errors import DefenseError
 
-# A chunk is 64 images at 32x32 and one at 224x224, which keeps a CPU's activations in its cache.
-_CPU_PIXELS = 2**16
+# On a CPU, a chunk is 256 images at 32x32 and 5 at 224x224.
+_CPU_PIXELS = 2**18
 _GPU_PIXELS = 2**22
 
 

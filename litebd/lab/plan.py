@@ -10,6 +10,7 @@ from litebd.lab.datasets import PHOTOS
 from litebd.lab.victims import NO_BACKDOOR, VictimId
 
 DATASETS = ("cifar10", "fashion-mnist", "gtsrb")
+SMOOTHED = ("badnets", "blend", "wanet", "sig", "lf")  # the five of the paper's Table IV
 COMPARED = (
     "none",
     "guarded",
@@ -52,7 +53,7 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "variants": _grid(cifar, attacks.VARIANTS, COMPARED),
         "unseen": _grid(cifar, attacks.UNSEEN, guarded),
         "adaptive": _grid(cifar, attacks.ADAPTIVE, (*guarded, "labels-only", "paper")),
-        "smoothing": _grid(["fashion-mnist"], attacks.PAPER, guarded, smoothing=0.1),
+        "smoothing": _grid(["fashion-mnist"], SMOOTHED, guarded, smoothing=0.1),
         "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in ("none", "guarded", "shrinkpad")]
         + _grid([PHOTOS], [NO_BACKDOOR], ["none"]),
     }

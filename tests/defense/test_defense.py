@@ -98,7 +98,7 @@ def test_a_classifier_may_change_its_input():
 def test_queries_come_in_bounded_chunks():
     classifier, sizes = linear_classifier(), []
     Defense(lambda x: sizes.append(len(x)) or classifier(x), rule="paper", seed=0, bands=8)(scenes(300))
-    assert max(sizes) == 64
+    assert max(sizes) == 256
 
 
 @pytest.mark.parametrize("rule", ["guarded", "paper"])
