@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -43,7 +44,7 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
     schedules = [LambdaLR(each, lambda step: min((step + 1) / 50, 1 - step / steps)) for each in optimizers]
 
     checkpoint = cache_folder() / f"upscaler-{folder.resolve().name}-{len(paths)}-{steps}.pt"
-    parts = (network, *optimizers, *schedules)
+    parts: tuple[Any, ...] = (network, *optimizers, *schedules)
     if checkpoint.exists():
         for part, state in zip(parts, torch.load(checkpoint, map_location=device), strict=True):
             part.load_state_dict(state)
