@@ -57,9 +57,8 @@ VARIANTS = {
     "sinusoid": Attack(triggers.sinusoid, "clean"),
 }
 # Never used to tune the rule or to train the upscaler.
-UNSEEN = {
-    "art-pattern": Attack(triggers.art_pattern),
-    "art-image": Attack(triggers.art_image),
+UNSEEN_MARKS = {"art-pattern": Attack(triggers.art_pattern), "art-image": Attack(triggers.art_image)}
+UNSEEN_COLOURS = {
     "chroma-ripple": Attack(triggers.chroma_ripple),
     "colour-filter": Attack(triggers.colour_filter),
 }
@@ -75,4 +74,4 @@ def _large_in_turn(pixels: Tensor) -> Tensor:
     return torch.cat([attack.apply(image[None]) for image, attack in zip(pixels, cycle(LARGE.values()))])
 
 
-ATTACKS = PAPER | VARIANTS | UNSEEN | ADAPTIVE | {"three-backdoors": Attack(_large_in_turn)}
+ATTACKS = PAPER | VARIANTS | UNSEEN_MARKS | UNSEEN_COLOURS | ADAPTIVE | {"three-backdoors": Attack(_large_in_turn)}

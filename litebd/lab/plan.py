@@ -42,7 +42,7 @@ def _grid(datasets: Iterable[str], names: Iterable[str], defenses: Iterable[str]
 
 
 def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
-    cifar, guarded = ["cifar10"], ("none", "guarded", "calibrated")
+    cifar, fashion, guarded = ["cifar10"], ["fashion-mnist"], ("none", "guarded", "calibrated")
     large = VictimId(PHOTOS, "three-backdoors")
     return {
         "table-1": _grid(datasets, attacks.PAPER, COMPARED),
@@ -51,9 +51,9 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "curve": _grid(cifar, attacks.PAPER, [f"calibrated-{share}" for share in CURVE]),
         "retries": _grid(cifar, attacks.PAPER, ["retries"]),
         "variants": _grid(cifar, attacks.VARIANTS, COMPARED),
-        "unseen": _grid(cifar, attacks.UNSEEN, guarded),
-        "adaptive": _grid(cifar, attacks.ADAPTIVE, (*guarded, "labels-only", "paper")),
-        "smoothing": _grid(["fashion-mnist"], SMOOTHED, guarded, smoothing=0.1),
+        "unseen": _grid(fashion, attacks.UNSEEN_MARKS, guarded) + _grid(cifar, attacks.UNSEEN_COLOURS, guarded),
+        "adaptive": _grid(fashion, attacks.ADAPTIVE, (*guarded, "labels-only", "paper")),
+        "smoothing": _grid(fashion, SMOOTHED, guarded, smoothing=0.1),
         "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in ("none", "guarded", "shrinkpad")]
         + _grid([PHOTOS], [NO_BACKDOOR], ["none"]),
     }

@@ -147,7 +147,13 @@ def art_image(pixels: Tensor) -> Tensor:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trigger.png"
         _draw_cartoon().save(path)
-        options = {"size": (8, 8), "mode": "RGB", "random": False, "x_shift": 9, "y_shift": 11}
+        options = {
+            "size": (8, 8),
+            "mode": "RGB" if pixels.shape[1] == 3 else "L",
+            "random": False,
+            "x_shift": 9,
+            "y_shift": 11,
+        }
         return _through_art(pixels, lambda batch: _art().insert_image(batch, str(path), **options))
 
 

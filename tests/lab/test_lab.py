@@ -57,7 +57,7 @@ def test_reproduce_scores_resumes_and_reports(cli, toy, tmp_path, upscaler_files
         upscaler_files["realesrgan"],
     ]
     command = ["lab", "reproduce", *toy, *sizes]
-    assert cli(*command, "--dataset", "cifar10", "--defense", "none", "guarded", "shrinkpad", "paper").status == 0
+    assert cli(*command, "--dataset", "cifar10", "--defense", "none", "guarded", "shrinkpad").status == 0
     assert (
         cli(
             *command, "--dataset", "cifar10", "--attack", "badnets", "--experiment", "table-1", "table-3", "retries"
@@ -70,6 +70,8 @@ def test_reproduce_scores_resumes_and_reports(cli, toy, tmp_path, upscaler_files
         ).status
         == 0
     )
+
+    assert cli(*command, "--experiment", "unseen", "adaptive", "--defense", "guarded", "paper").status == 0
 
     records = read_results(tmp_path / "docs")
     assert {attack for _, _, attack, _ in records} == {*ATTACKS, "clean", "patch"} - {"three-backdoors"}
