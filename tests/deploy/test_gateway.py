@@ -5,8 +5,10 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 
+import psutil
 import pytest
 
 from litebd.bundle.server import Server, free_ports, local_session
@@ -108,6 +110,8 @@ def test_two_replicas_agree_and_serve_on_while_one_restarts(demo_archive, tmp_pa
             time.sleep(1)
             for process in (*servers[0].process().children(), servers[0].process()):
                 process.kill()
+            ports = set(astuple(servers[0].ports))
+            wait_for(lambda: not ports & {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN"})
             servers[0].stop()
             servers[0].start(demo_archive, "model", flags=OPEN)
             time.sleep(2)

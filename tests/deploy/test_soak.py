@@ -71,7 +71,7 @@ def test_a_worker_killed_under_load_fails_only_its_batch(demo_archive, tmp_path)
         statuses = load.result()
         print(f"\n{dict(statuses)}")
         assert statuses["wrong"] == 0
-        assert statuses[500] + statuses[503] <= 32
+        assert sum(count for status, count in statuses.items() if status >= 500) <= 32
         assert post(server, "demo", CLEAN).status_code == 200
 
 
