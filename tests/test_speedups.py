@@ -8,7 +8,7 @@ from litebd.winograd import Winograd
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("size", [(1, 1), (2, 2), (4, 4), (8, 8), (7, 7), (4, 8)])
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (4, 4), (8, 8), (7, 7), (4, 8), (16, 16), (13, 30), (1, 3)])
 @pytest.mark.parametrize("count", [1, 40])
 def test_winograd_equals_the_layer(size, count):
     torch.manual_seed(0)
