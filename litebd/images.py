@@ -16,6 +16,7 @@ from litebd.errors import ImageError, LiteBDError
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535
+MIN_INPUT_SIDE = 28  # of what a classifier takes; a request's image may be smaller
 # An allow-list: Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM")
 # HEIC and JPEG XL are listed so that a folder of them is reported, not skipped.
@@ -82,9 +83,9 @@ def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy())
 
 
-def encode_png(pixels: Tensor) -> bytes:
+def encode_png(image: Tensor | Image.Image) -> bytes:
     buffer = io.BytesIO()
-    to_image(pixels).save(buffer, "PNG", compress_level=1)
+    (to_image(image) if isinstance(image, Tensor) else image).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""Build a `.mar` that carries the serving code, both networks and the settings."""
+"""Build a `.mar` that carries the serving code, the networks and the settings."""
 
 import hashlib
 import json
@@ -18,12 +18,20 @@ import torch
 from torch import Tensor
 
 import litebd
-from litebd.bundle.manifest import CLASSIFIER_FOLDER, CONFIG_FILE, LABELS_FILE, Manifest, classifier_files
+from litebd.bundle.manifest import (
+    CLASSIFIER_FOLDER,
+    CONFIG_FILE,
+    DETECTOR_FILE,
+    LABELS_FILE,
+    Manifest,
+    classifier_files,
+)
 from litebd.bundle.opening import choose_device, file_batches, trust_marker
 from litebd.bundle.predictor import Predictor, Refusal
 from litebd.bundle.settings import Settings
 from litebd.defense.calibration import check_enough
 from litebd.defense.defense import RULE_VERSION
+from litebd.defense.detector import detector_file
 from litebd.defense.downloads import upscaler_file
 from litebd.defense.oracle import Oracle, looks_like_probabilities
 from litebd.defense.upscalers import is_compact
@@ -82,9 +90,11 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
 
 def _gather(order: Order, settings: Settings, folder: Path) -> Manifest:
     (folder / CLASSIFIER_FOLDER).mkdir(parents=True)
-    upscaler = upscaler_file(settings.upscaler)
+    upscaler, detector = upscaler_file(settings.upscaler), detector_file(settings.detector)
     stored_upscaler = f"upscaler{upscaler.suffix}"
-    shutil.copyfile(upscaler, folder / stored_upscaler)
+    networks = {stored_upscaler: upscaler} | ({DETECTOR_FILE: detector} if detector else {})
+    for name, path in networks.items():
+        shutil.copyfile(path, folder / name)
     given_labels = read_labels(order.labels) if order.labels else None
     try:
         staged = stage(order.source, folder / CLASSIFIER_FOLDER)
@@ -100,14 +110,15 @@ def _gather(order: Order, settings: Settings, folder: Path) -> Manifest:
 
     packages = [*_ALWAYS_NEEDED, *spec.network.packages, *["spandrel"] * (not is_compact(upscaler))]
     outputs_kind = _kind(scores) if settings.outputs == "auto" else settings.outputs
+    names = {"upscaler": Path(settings.upscaler).name, "detector": Path(settings.detector).name}
     return Manifest(
         name=order.name,
         litebd_version=litebd.__version__,
         rule_version=RULE_VERSION,
-        settings=settings.model_copy(update={"upscaler": Path(settings.upscaler).name, "outputs": outputs_kind}),
+        settings=settings.model_copy(update=names | {"outputs": outputs_kind}),
         classifier=spec,
         upscaler_file=stored_upscaler,
-        checksums={name: sha256(folder / name) for name in (*classifier_files(folder), stored_upscaler, LABELS_FILE)},
+        checksums={name: sha256(folder / name) for name in (*classifier_files(folder), *networks, LABELS_FILE)},
         packages={name: _version(name) for name in packages},
     )
 

@@ -14,9 +14,10 @@ from litebd.files import sha256
 from litebd.suspect.spec import ClassifierSpec
 from litebd.validation import Validated
 
-FORMAT = 1
+FORMAT = 2
 CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
+DETECTOR_FILE = "detector.safetensors"
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
 
@@ -43,6 +44,8 @@ class Manifest(Validated):
             raise LiteBDError(f"the archive's {CONFIG_FILE} is damaged, or litebd did not write it") from None
         if version > FORMAT:
             raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")
+        if version == 1 and isinstance(stored.get("settings"), dict):
+            stored["settings"]["detector"] = "none"  # that format had none
         return cls.parse(stored)
 
     def to_yaml(self) -> str:
@@ -59,14 +62,20 @@ class Manifest(Validated):
             self.settings.model_dump(mode="json", include=_CALIBRATED_SETTINGS),
             self.classifier.model_dump(mode="json"),
             self.classifier_digest(),
-            self.checksums.get(self.upscaler_file),
+            *(self.checksums.get(name) for name in self.defense_files().values()),
+        )
+
+    def defense_files(self) -> dict[str, str]:
+        """The defense's own networks in the archive, by the setting that names each."""
+        return {"upscaler": self.upscaler_file} | (
+            {} if self.settings.detector == "none" else {"detector": DETECTOR_FILE}
         )
 
     def classifier_digest(self) -> str:
         return _digest({name: value for name, value in self.checksums.items() if name.startswith(CLASSIFIER_FOLDER)})
 
     def verify(self, folder: Path) -> None:
-        present = {self.upscaler_file, LABELS_FILE, *classifier_files(folder)}
+        present = {*self.defense_files().values(), LABELS_FILE, *classifier_files(folder)}
         for name in sorted(present | set(self.checksums)):
             if not (folder / name).is_file() or sha256(folder / name) != self.checksums.get(name):
                 raise LiteBDError(f"the archive is damaged: {name} is missing or changed; build it again")

@@ -1,6 +1,5 @@
 """Open an archive outside TorchServe, with this installation's code and never the archive's."""
 
-import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from tqdm import tqdm
 from litebd.bundle.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.bundle.predictor import Outcome, Predictor, Refusal
 from litebd.bundle.reading import read_manifest, zipped
-from litebd.defense.defense import RULE_VERSION
 from litebd.errors import LiteBDError
 from litebd.files import cache_folder
 from litebd.images import MAX_BYTES
@@ -20,18 +18,12 @@ from litebd.images import MAX_BYTES
 def open_archive(archive: Path, device: str | None = None, trusted: bool = False) -> Predictor:
     """A model that is code runs only if `trusted`, or if this user trusted the same files when building."""
     manifest = read_manifest(archive)
-    if manifest.rule_version != RULE_VERSION:
-        raise LiteBDError(
-            f"{archive} has version {manifest.rule_version} of the rule and this litebd has {RULE_VERSION}, so answers "
-            f"would differ from its server's. Rebuild it: "
-            f"litebd archive --model SOURCE --name {shlex.quote(manifest.name)}"
-        )
     if manifest.classifier.network.runs_code and not (trusted or trust_marker(manifest).exists()):
         raise LiteBDError(
             f"the model in {archive} is a program, which opening it would run; pass --trust-model-code to allow that"
         )
     with tempfile.TemporaryDirectory() as temporary, zipped(archive) as contents:
-        wanted = (CLASSIFIER_FOLDER, LABELS_FILE, manifest.upscaler_file)
+        wanted = (CLASSIFIER_FOLDER, LABELS_FILE, *manifest.defense_files().values())
         contents.extractall(temporary, [name for name in contents.namelist() if name.startswith(wanted)])
         manifest.verify(Path(temporary))
         predictor = Predictor(manifest, Path(temporary), choose_device(device))

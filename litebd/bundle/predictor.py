@@ -67,7 +67,8 @@ class Predictor:
             load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device),
             device=device,
             calibration=manifest.calibration,
-            **manifest.settings.options() | {"upscaler": folder / manifest.upscaler_file},
+            rule_version=manifest.rule_version,
+            **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},
         )
         self._decoders = ThreadPoolExecutor(min(8, torch.get_num_threads()))
 

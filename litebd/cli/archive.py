@@ -62,10 +62,11 @@ def _archive(arguments: Namespace) -> None:
     settings, network, inputs = manifest.settings, manifest.classifier.network, manifest.classifier.preprocessing
     shape = "x".join(map(str, (inputs.channels, *inputs.size)))
     resize = f"resized to {inputs.resize or inputs.size} ({inputs.interpolation})"
+    networks = f"upscaler {settings.upscaler}, detector {settings.detector}"
     print(f"Built {archive} ({archive.stat().st_size / 1e6:.1f} MB)")
     print(f"  model        {network.architecture or network.format}, giving {settings.outputs}")
     print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}")
-    print(f"  defense      rule {settings.rule}, upscaler {settings.upscaler}, action {settings.action}")
+    print(f"  defense      rule {settings.rule}, {networks}, action {settings.action}")
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
     print(f"  needs        {' '.join(manifest.packages)}")
     print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")

@@ -13,12 +13,14 @@ class Calibration(Validated):
     """A new clean image passes `threshold` with probability at most `false_alarms`.
 
     That is an average over calibration sets; `interval` holds this one's own rate with 95% confidence.
+    The threshold holds only for the version of the rule that it was made with.
     """
 
     threshold: float
     false_alarms: float
     interval: tuple[float, float]
     images: int
+    rule_version: int = 1  # the first release did not record it
 
     def __str__(self) -> str:
         low, high = self.interval
@@ -37,13 +39,14 @@ def check_enough(images: int, false_alarms: float) -> None:
         )
 
 
-def from_evidence(evidence: Sequence[float], false_alarms: float) -> Calibration:
+def from_evidence(evidence: Sequence[float], false_alarms: float, rule_version: int) -> Calibration:
     count = len(evidence)
     check_enough(count, false_alarms)
     rank = math.floor((count + 1) * false_alarms)  # of the threshold, counted from the top
     threshold = sorted(evidence)[-rank]
     above = sum(value > threshold for value in evidence) + 1  # fewer than `rank` where hardly any clean image flips
     low, high = np.quantile(np.random.default_rng(0).beta(above, count + 1 - above, 100_000), [0.025, 0.975])
+    interval = round(low, 4), round(high, 4)
     return Calibration(
-        threshold=threshold, false_alarms=false_alarms, interval=(round(low, 4), round(high, 4)), images=count
+        threshold=threshold, false_alarms=false_alarms, interval=interval, images=count, rule_version=rule_version
     )

@@ -10,7 +10,7 @@ _STRIDE = 8
 torch.fx.wrap("round_trip")  # lets the batch norms be folded
 
 
-def _convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
+def convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
         nn.BatchNorm2d(outputs),
@@ -26,13 +26,13 @@ class CompactUpscaler(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.fine = nn.Sequential(_convolution(13, 32), _convolution(32, 32))
-        self.middle = nn.Sequential(_convolution(32, 56, stride=2), _convolution(56, 56))
-        self.coarse = nn.Sequential(_convolution(56, 88, stride=2), _convolution(88, 88), _convolution(88, 88))
-        self.from_coarse = _convolution(88, 56, kernel=1)
-        self.middle_out = _convolution(56, 56)
-        self.from_middle = _convolution(56, 32, kernel=1)
-        self.fine_out = nn.Sequential(_convolution(32, 32), _convolution(32, 32))
+        self.fine = nn.Sequential(convolution(13, 32), convolution(32, 32))
+        self.middle = nn.Sequential(convolution(32, 56, stride=2), convolution(56, 56))
+        self.coarse = nn.Sequential(convolution(56, 88, stride=2), convolution(88, 88), convolution(88, 88))
+        self.from_coarse = convolution(88, 56, kernel=1)
+        self.middle_out = convolution(56, 56)
+        self.from_middle = convolution(56, 32, kernel=1)
+        self.fine_out = nn.Sequential(convolution(32, 32), convolution(32, 32))
         self.head = nn.Conv2d(32, 12, 3, padding=1)
         self.sharpen = nn.Conv2d(13, 12, 3, padding=1)
         for parameter in (*self.head.parameters(), *self.sharpen.parameters()):

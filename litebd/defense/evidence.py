@@ -17,6 +17,8 @@ from torch.nn import functional as F
 DROPS = (1.1, 1.1, 2.2)  # of the lead; the third screen is harsh on clean images too
 SCREENS = slice(1, 1 + len(DROPS))
 LEAD_LIMIT = 2.5  # so that no one query can decide alone
+MARK_RANGE = (-1, 3)  # nor can the detector
+MARKED = 0.6
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `litebd lab tune`
 
 
@@ -26,6 +28,7 @@ class Weights:
 
     rows: Sequence[Sequence[float]]
     threshold: float  # used without a calibration
+    pretrained_threshold: float  # the same, for any upscaler but the compact one: those change more clean answers
 
     def weigh(self, features: Tensor) -> Tensor:
         """The best row's score, made positive."""
@@ -34,8 +37,9 @@ class Weights:
 
 
 @cache
-def shipped_weights(labels_only: bool) -> Weights:
-    return Weights(**json.loads(WEIGHTS_FILE.read_bytes())["labels" if labels_only else "scores"])
+def shipped_weights(version: int, labels_only: bool) -> Weights:
+    path = WEIGHTS_FILE.with_stem("weights-1") if version == 1 else WEIGHTS_FILE
+    return Weights(**json.loads(path.read_bytes())["labels" if labels_only else "scores"])
 
 
 def leads(replies: Tensor, first_labels: Tensor) -> Tensor:
@@ -50,9 +54,9 @@ def leads(replies: Tensor, first_labels: Tensor) -> Tensor:
     return lead / replies[:, SCREENS].std(2).mean(1, keepdim=True).clamp(min=0.5)
 
 
-def shaken(leads: Tensor) -> Tensor:
-    """Whether a screen cut the first label's lead by more than DROPS allows."""
-    return (leads[:, SCREENS] + leads.new_tensor(DROPS)).amin(1) < leads[:, 0]
+def suspect(leads: Tensor, marks: Tensor) -> Tensor:
+    """Whether a screen cut the first label's lead by more than DROPS allows, or the detector saw something."""
+    return ((leads[:, SCREENS] + leads.new_tensor(DROPS)).amin(1) < leads[:, 0]) | (marks > MARKED)
 
 
 def backers(replies: Tensor, first_labels: Tensor) -> Tensor:
@@ -76,9 +80,8 @@ def removed(pixels: Tensor, restored: Tensor) -> Tensor:
     return (((pixels - restored).square().mean((1, 2, 3)) + 1e-5) / (detail + 1e-4)).log() / 2
 
 
-def features(leads: Tensor, backers: Tensor, removed: Tensor) -> Tensor:
-    """The leads, the lowest probe's lead, the share of probes that agree, and what Stage 1 removed."""
+def features(leads: Tensor, backers: Tensor, removed: Tensor, marks: Tensor) -> Tensor:
+    """The leads, the lowest probe's lead, the share of probes that agree, what Stage 1 removed, and the mark."""
     with_lowest = torch.cat([leads, leads[:, 1:-2].amin(1, keepdim=True)], 1)
-    return torch.cat(
-        [with_lowest.clamp(-LEAD_LIMIT, LEAD_LIMIT), backers.float().mean(1, keepdim=True), removed[:, None]], 1
-    )
+    others = [backers.float().mean(1), removed, marks.clamp(*MARK_RANGE) / 2]
+    return torch.cat([with_lowest.clamp(-LEAD_LIMIT, LEAD_LIMIT), torch.stack(others, 1)], 1)

@@ -1,9 +1,10 @@
 """The default rule: the same two stages, but a change of label is accepted only on evidence.
 
-Three probes screen every image. One whose answer they shake gets three more, and two tests of whether
-what was removed carries the first label to another image.
+Three probes and the detector screen every image. One that they find suspect gets three more probes, and two
+tests of whether what was removed carries the first label to another image.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -15,13 +16,24 @@ from litebd.defense.enhance import enhance
 from litebd.defense.inquiry import Inquiry, as_saved
 from litebd.defense.options import Options
 from litebd.defense.probes import centre, flattened, is_large, stretched, without_lowest_band
+from litebd.defense.transplants import onto_discs, onto_itself
 from litebd.defense.upscalers import Upscaler
 
 PROBES = {"restored": 1, "filtered": 2, "flattened": 2, "one step": 1, "mirrored": 1, "band": 2}  # and their stages
-QUERIES = ("first", *PROBES, "onto mirrored", "onto upside-down")
+QUERIES = ("first", *PROBES, "what filtering removed", "what flattening removed")
 HARSHEST_FIRST = ("flattened", "mirrored", "filtered", "one step", "restored", "band")
 SCANNED_BANDS = 8
 MOST_QUERIES = len(QUERIES) + SCANNED_BANDS
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Version 1 stays so that what was calibrated with it keeps its answers. It has other transplants and weights."""
+
+    version: int
+    options: Options
+    upscaler: Upscaler
+    detector: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -34,17 +46,19 @@ class Case:
     scores: Tensor
     leads: Tensor
     removed: Tensor
+    marks: Tensor
 
 
-def decide(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tensor, threshold: float | None) -> None:
+def decide(inquiry: Inquiry, rule: Rule, draws: Tensor, threshold: float | None) -> None:
     """No query depends on `threshold`, so a calibration covers the whole rule."""
-    if (case := examine(inquiry, options, upscaler, draws)) is None:
+    if (case := examine(inquiry, rule, draws)) is None:
         return
     scores = case.scores[:, 1 : 1 + len(PROBES)]
-    weights = evidence.shipped_weights(labels_only=scores.ndim == 2)
-    threshold = weights.threshold if threshold is None else threshold
+    weights = evidence.shipped_weights(rule.version, labels_only=scores.ndim == 2)
+    usual = weights.threshold if rule.upscaler.name == "compact" else weights.pretrained_threshold
+    threshold = usual if threshold is None else threshold
     backers = evidence.backers(inquiry.oracle.log_probabilities(scores), inquiry.first_labels[case.rows])
-    strength = weights.weigh(evidence.features(case.leads, backers, case.removed))
+    strength = weights.weigh(evidence.features(case.leads, backers, case.removed, case.marks))
 
     def settle(
         among: Tensor, candidates: Tensor, scores: Tensor, backers: Tensor, stages: Tensor, bands: Tensor
@@ -62,22 +76,22 @@ def decide(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tensor
     settle(inquiry.everyone[: len(case.rows)], candidates, ordered, agreeing, stages, bands)
 
     # Strong evidence, but no probe flipped: fall back on the paper's scan, with a few wide bands.
-    if len(stuck := (~backers.any(1) & (strength > weights.threshold)).nonzero()[:, 0]):
+    if len(stuck := (~backers.any(1) & (strength > usual)).nonzero()[:, 0]):
         rows = case.rows[stuck]
         with inquiry.timing("stage 2"):
             masks = band_masks(*inquiry.pixels.shape[-2:], 2 * SCANNED_BANDS, rows.device)[:SCANNED_BANDS].clone()
             masks[:, 0, 0] = True  # keep the brightness
-            candidates = _finished(filtered(case.candidates[stuck, :1], masks[:, None]), options)
+            candidates = _finished(filtered(case.candidates[stuck, :1], masks[:, None]), rule.options)
         with inquiry.timing("probe queries"):
             scanned = inquiry.ask(rows, candidates)
         replies = inquiry.oracle.log_probabilities(torch.cat([scanned, scores[stuck]], 1))
         backers = evidence.backers(replies, inquiry.first_labels[rows])[:, :SCANNED_BANDS]
-        bands = (2 * torch.arange(SCANNED_BANDS, device=rows.device) + 1) * options.bands // (4 * SCANNED_BANDS)
+        bands = (2 * torch.arange(SCANNED_BANDS, device=rows.device) + 1) * rule.options.bands // (4 * SCANNED_BANDS)
         settle(stuck, candidates, scanned, backers, torch.full_like(bands, 2), bands.expand(len(rows), -1))
 
 
-def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tensor, screen: bool = True) -> Case | None:
-    pixels = inquiry.pixels
+def examine(inquiry: Inquiry, rule: Rule, draws: Tensor, screen: bool = True) -> Case | None:
+    pixels, options, upscaler = inquiry.pixels, rule.options, rule.upscaler
 
     def leads(scores: Tensor, rows: Tensor) -> Tensor:
         return evidence.leads(inquiry.oracle.log_probabilities(scores), inquiry.first_labels[rows])
@@ -87,6 +101,7 @@ def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tenso
         restored = pixels
         for exponent in upscaler.steps:
             restored = upscaler(restored, scales**exponent)
+        marks = rule.detector(pixels)
     with inquiry.timing("stage 2"):
         gains, peak_band = suspect_gains(pixels, options.bands)
         stripped = without_lowest_band(filtered(restored, gains).clamp(0, 1))
@@ -96,7 +111,8 @@ def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tenso
         screens = _finished(torch.stack([restored, cropped, stretched(flat).flip(-1).expand_as(pixels)], 1), options)
     with inquiry.timing("probe queries"):
         scores = torch.cat([inquiry.first[:, None], inquiry.ask(inquiry.everyone, screens)], 1)
-        rows = inquiry.everyone[evidence.shaken(leads(scores, inquiry.everyone))] if screen else inquiry.everyone
+        suspect = evidence.suspect(leads(scores, inquiry.everyone), marks)
+        rows = inquiry.everyone[suspect] if screen else inquiry.everyone
     if not len(rows):
         return None
 
@@ -109,16 +125,14 @@ def examine(inquiry: Inquiry, options: Options, upscaler: Upscaler, draws: Tenso
         stop = band_masks(*pixels.shape[-2:], options.bands, pixels.device)[band, None]
         without_band = filtered(pixels, torch.where(has_peak.view(-1, 1, 1, 1), gains[rows], stop)).clamp(0, 1)
         further = _finished(torch.stack([one_step, restored.flip(-1), without_band], 1), options)
-        transplants = as_saved(
-            torch.stack([stripped.flip(-1) + pixels - stripped, flat.flip(-2, -1) + pixels - flat], 1)
-        )
+        transplants = as_saved((onto_itself if rule.version == 1 else onto_discs)(pixels, stripped, flat))
     with inquiry.timing("probe queries"):
         scores = torch.cat([scores[rows], inquiry.ask(rows, torch.cat([further, transplants], 1))], 1)
 
     bands = band.new_full((len(rows), len(PROBES)), NO_BAND)
     bands[:, list(PROBES).index("filtered")], bands[:, list(PROBES).index("band")] = 0, band
     candidates = torch.cat([screens[rows], further], 1)
-    return Case(rows, candidates, bands, scores, leads(scores, rows), evidence.removed(pixels, restored))
+    return Case(rows, candidates, bands, scores, leads(scores, rows), evidence.removed(pixels, restored), marks[rows])
 
 
 def _finished(candidates: Tensor, options: Options) -> Tensor:

@@ -18,6 +18,7 @@ Outputs = Literal["auto", "logits", "probabilities", "labels"]
 class Options(Validated):
     rule: Literal["guarded", "paper", "none"] = "guarded"
     upscaler: str = "compact"
+    detector: str = "compact"
     scale: tuple[Fraction, Fraction] = (0.5, 0.62)
     bands: int = Field(50, ge=1, le=200)
     enhance: Enhancement = "unsharp"
@@ -29,7 +30,7 @@ class Options(Validated):
         """Stage 1's scale for each draw in [0, 1)."""
         return self.scale[0] + (self.scale[1] - self.scale[0]) * draws
 
-    @field_validator("seed", "upscaler", mode="before")
+    @field_validator("seed", "upscaler", "detector", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         return value if value is None else str(value)

@@ -19,11 +19,11 @@ def is_large(pixels: Tensor) -> bool:
 def without_lowest_band(pixels: Tensor) -> Tensor:
     """Remove smooth colour and smooth shading. A grey image loses its haze: the darkest level nearby becomes black."""
     if pixels.shape[1] == 3:
-        pixels = pixels - _blurred(pixels - pixels.mean(1, keepdim=True), 3)
-        shading = _blurred(pixels, 6)
+        pixels = pixels - blurred(pixels - pixels.mean(1, keepdim=True), 3)
+        shading = blurred(pixels, 6)
         return (pixels - shading + shading.mean((2, 3), keepdim=True)).clamp(0, 1)
     darkest = -F.adaptive_max_pool2d(-pixels, THUMBNAIL) if is_large(pixels) else pixels
-    haze = _blurred(_brightest_nearby(-_brightest_nearby(-darkest)), 2)
+    haze = blurred(_brightest_nearby(-_brightest_nearby(-darkest)), 2)
     return (pixels - F.interpolate(haze, pixels.shape[-2:], mode="bilinear")).clamp(0, 1)
 
 
@@ -60,7 +60,7 @@ def _brightest_nearby(pixels: Tensor) -> Tensor:
     return pixels
 
 
-def _blurred(pixels: Tensor, sigma: float) -> Tensor:
+def blurred(pixels: Tensor, sigma: float) -> Tensor:
     rows, columns = (_gaussian(side, sigma, pixels.device) for side in pixels.shape[-2:])
     return rows @ pixels @ columns.T
 

@@ -25,8 +25,9 @@ class Upscaler(nn.Module):
     passes remove more of a trigger than one harsh one, and keep more of the image.
     """
 
-    def __init__(self, network: nn.Module, chunk_pixels: int, steps: tuple[float, ...] = (1,)) -> None:
+    def __init__(self, name: str, network: nn.Module, chunk_pixels: int, steps: tuple[float, ...] = (1,)) -> None:
         super().__init__()
+        self.name = name
         self.network = network
         self.steps = steps
         self.chunk_pixels = chunk_pixels
@@ -71,6 +72,7 @@ def load_upscaler(name: str | Path) -> Upscaler:
             network = CompactUpscaler()
             network.load_state_dict(load_file(path))
             return Upscaler(
+                "compact",
                 for_inference(network, torch.full((1, 3, 8, 8), 0.5), torch.tensor([0.5])),
                 _COMPACT_PIXELS,
                 steps=(1 / 3, 2 / 3),
@@ -86,7 +88,7 @@ def load_upscaler(name: str | Path) -> Upscaler:
         raise LiteBDError(f"{path} is not a plain checkpoint of an upscaler that spandrel knows") from error
     if not isinstance(descriptor, spandrel.ImageModelDescriptor) or descriptor.input_channels != 3:
         raise LiteBDError(f"{path} is not a network from RGB images to RGB images")
-    return Upscaler(_Pretrained(descriptor), _PRETRAINED_PIXELS)
+    return Upscaler(descriptor.architecture.name, _Pretrained(descriptor), _PRETRAINED_PIXELS)
 
 
 def is_compact(path: Path) -> bool:

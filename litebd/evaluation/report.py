@@ -1,7 +1,6 @@
 """An evaluation as a table, as JSON and as one HTML page."""
 
 import base64
-import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from litebd.bundle.manifest import Manifest
 from litebd.evaluation.rates import Rate
 from litebd.evaluation.scoring import Scored
 from litebd.files import atomic
+from litebd.images import encode_png
 
 Figure = Rate | float | None
 
@@ -87,6 +87,4 @@ def _rows(sets: dict[str, Scored], has_target: bool) -> list[Row]:
 
 
 def _data_url(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(encode_png(image)).decode()}"

@@ -5,11 +5,11 @@ from typing import Literal, Self
 from PIL import Image
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from litebd.images import MIN_INPUT_SIDE
 from litebd.validation import Validated
 
 Interpolation = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
-MIN_SIDE = 28
-MAX_SIDE = 2048
+MAX_INPUT_SIDE = 2048
 
 
 class Preprocessing(Validated):
@@ -29,8 +29,8 @@ class Preprocessing(Validated):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not all(MIN_SIDE <= side <= MAX_SIDE for side in self.size):
-            raise ValueError(f"each side of the input size must be from {MIN_SIDE} to {MAX_SIDE} pixels")
+        if not all(MIN_INPUT_SIDE <= side <= MAX_INPUT_SIDE for side in self.size):
+            raise ValueError(f"each side of the input size must be from {MIN_INPUT_SIDE} to {MAX_INPUT_SIDE} pixels")
         if not {len(self.mean), len(self.std)} <= {1, self.channels}:
             raise ValueError(
                 f"the model takes {self.channels} channel(s): give --mean and --std one value, or one a channel"

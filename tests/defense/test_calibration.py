@@ -9,7 +9,7 @@ from tests.support import linear_classifier, scenes
 
 def test_the_share_holds_in_expectation_and_the_interval_covers_it():
     generator = np.random.default_rng(0)
-    calibrations = [from_evidence(generator.random(299).tolist(), 0.02) for _ in range(200)]
+    calibrations = [from_evidence(generator.random(299).tolist(), 0.02, 2) for _ in range(200)]
     shares = np.array([1 - calibration.threshold for calibration in calibrations])
     low, high = calibrations[0].interval
     assert shares.mean() == pytest.approx(0.02, abs=0.002)

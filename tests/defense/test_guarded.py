@@ -24,8 +24,8 @@ def test_triggers_go_whatever_the_scale_of_the_outputs(convert):
 
 
 def test_an_answer_that_no_probe_shakes_costs_four_queries():
-    answers = Defense(lambda x: torch.arange(5.0).expand(len(x), -1), seed=0)(scenes(3))
-    assert answers.queries.tolist() == [4, 4, 4]
+    answers = Defense(lambda x: torch.arange(5.0).expand(len(x), -1), seed=0)(sample_pixels()[:2])
+    assert answers.queries.tolist() == [4, 4]
     assert not answers.purified.any()
 
 

@@ -1,0 +1,78 @@
+"""A small network that looks at the pixels alone, for signs that something was planted in them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from litebd.defense.compact import convolution
+from litebd.defense.probes import THUMBNAIL, is_large
+from litebd.errors import LiteBDError
+from litebd.files import ASSETS
+from litebd.speedups import for_inference
+
+KINDS = ("patch", "overlay", "stripes", "noise", "jitter", "strokes", "tint")
+_CHUNK = 128
+
+
+class DetectorNetwork(nn.Module):
+    """Maps (N, 3, H, W) pixels in 0-1, with even sides, to the log-odds of each of KINDS against no damage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            *(convolution(24, 32), convolution(32, 32)),
+            *(convolution(32, 48, stride=2), convolution(48, 48)),
+            *(convolution(48, 56, stride=2), convolution(56, 56)),
+        )
+        self.head = nn.Linear(2 * 56, len(KINDS))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Fine detail is compressed, so that a faint pattern on a plain area counts beside a strong edge.
+        detail = torch.asinh(60 * (pixels - F.avg_pool2d(F.pad(pixels, [1] * 4, mode="replicate"), 3, 1)))
+        inputs = F.pixel_unshuffle(torch.cat([4 * pixels - 2, detail], 1), 2)
+        features = self.body(inputs.contiguous(memory_format=torch.channels_last))
+        odds: Tensor = self.head(torch.cat([features.mean((2, 3)), features.amax((2, 3))], 1))
+        return odds
+
+
+class Detector:
+    """Maps (N, 1 or 3, H, W) pixels in 0-1 to (N,) marks: the log-odds that each image was tampered with.
+
+    A large image is judged by its thumbnail.
+    """
+
+    def __init__(self, path: Path) -> None:
+        network = DetectorNetwork()
+        try:
+            network.load_state_dict(load_file(path))
+        except Exception as error:  # the reader and the loader have errors of their own
+            raise LiteBDError(f"{path} is not a detector that `litebd lab train-detector` wrote") from error
+        self._network = for_inference(network, torch.full((1, 3, 8, 8), 0.5))
+        self._device = torch.device("cpu")
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        if pixels.device != self._device:
+            self._device = pixels.device
+            self._network.to(pixels.device)
+        small = F.adaptive_avg_pool2d(pixels, THUMBNAIL) if is_large(pixels) else pixels
+        even = F.pad(small, (0, small.shape[-1] % 2, 0, small.shape[-2] % 2), mode="replicate")
+        return torch.cat([self._network(chunk) for chunk in even.expand(-1, 3, -1, -1).split(_CHUNK)]).logsumexp(1)
+
+
+def load_detector(name: str) -> Callable[[Tensor], Tensor]:
+    path = detector_file(name)
+    return Detector(path) if path else lambda pixels: pixels.new_full((len(pixels),), -torch.inf)
+
+
+def detector_file(name: str) -> Path | None:
+    """`compact`, `none`, or a path."""
+    if name == "none":
+        return None
+    path = ASSETS / "detector.safetensors" if name == "compact" else Path(name).expanduser()
+    if not path.is_file():
+        raise LiteBDError(f"detector {name!r} is not compact, none or an existing file")
+    return path

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from litebd import Defense
+from litebd.defense.detector import load_detector
+from litebd.defense.evidence import MARKED
+from litebd.defense.transplants import onto_discs
+from litebd.errors import LiteBDError
+from litebd.files import DEMO
+from litebd.lab.attacks import PAPER
+from tests.support import demo_network, sample_pixels, scenes
+
+
+@pytest.mark.parametrize("attack", ["badnets", "blend", "wanet", "sig", "trojan"])
+@pytest.mark.parametrize("side", [32, 224])
+def test_it_marks_triggers_and_not_clean_images(attack, side):
+    torch.manual_seed(0)
+    clean = F.pad(sample_pixels()[:2], [2] * 4)
+    marks = load_detector("compact")(F.interpolate(torch.cat([clean, PAPER[attack].apply(clean)]), side))
+    assert (marks > MARKED).tolist() == [False, False, True, True]
+
+
+def test_a_mark_brings_more_queries_but_changes_no_answer_alone():
+    def steady(pixels):
+        return torch.arange(5.0).expand(len(pixels), -1)
+
+    patched = PAPER["badnets"].apply(scenes(3))
+    answers = Defense(steady, seed=0)(patched)
+    assert answers.queries.min() >= 9
+    assert not answers.purified.any()
+    assert Defense(steady, seed=0, detector="none")(patched).queries.tolist() == [4, 4, 4]
+
+
+def test_the_demos_triggers_go_without_it():
+    assert Defense(demo_network(), seed="demo", detector="none")(sample_pixels()).labels.tolist() == [7, 1, 8, 7, 9, 8]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("compcat", "not compact"), (DEMO / "model.safetensors", "not a detector")]
+)
+def test_there_is_no_fallback(name, message):
+    with pytest.raises(LiteBDError, match=message):
+        Defense(demo_network(), detector=name)
+
+
+def test_a_transplant_carries_what_was_removed_and_nothing_else_of_the_image():
+    probes, removed = scenes(2, size=(31, 45)), 0.1 * scenes(2, size=(31, 45), seed=1)
+    matched, plain = (onto_discs(probes + removed, probes, probes) - removed[:, None]).unbind(1)
+    torch.testing.assert_close(plain[0], plain[1])
+    torch.testing.assert_close(matched[:, 0].flatten(1).sort().values, probes.mean(1).flatten(1).sort().values)
+    assert torch.corrcoef(torch.stack([matched[0, 0].flatten(), probes[0].mean(0).flatten()]))[0, 1].abs() < 0.4
