@@ -11,7 +11,10 @@ EXTRAS = {
     "onnxruntime": "onnx",
     "matplotlib": "lab",
     "art": "lab",
+    "cv2": "lab",
+    "diffusers": "lab",
 }
+_DISTRIBUTIONS = {"art": "adversarial-robustness-toolbox", "cv2": "opencv-python-headless"}
 
 
 def require(module: str) -> Any:
@@ -25,8 +28,7 @@ def missing(error: ModuleNotFoundError) -> LiteBDError:
     package = str(error.name).partition(".")[0]
     if package not in EXTRAS:
         return LiteBDError(f"the Python package {package} is needed and is not installed")
-    install = "adversarial-robustness-toolbox" if package == "art" else package
     return LiteBDError(
-        f"{package} is needed: run `pip install {install}`, "
+        f"{package} is needed: run `pip install {_DISTRIBUTIONS.get(package, package)}`, "
         f"or `pip install '.[{EXTRAS[package]}]'` in litebd's checkout"
     )

@@ -1,22 +1,15 @@
-"""Name the machine, and file a result under that name."""
+"""File a result under the machine's name."""
 
 import json
-import platform
 import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from litebd.lab.timing import hardware
+
 RESULTS = Path("reports")
-
-
-def hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.machine()}, {torch.get_num_threads()} cores"
 
 
 def save(folder: Path, title: str, device: torch.device, result: dict[str, Any]) -> Path:

@@ -1,6 +1,8 @@
 """Send a mix of clean and triggered images to a predictions endpoint, and check every answer.
 
 locust -f loadtest/locustfile.py --host http://127.0.0.1:8080 --model-name demo --key-file key_file.json
+
+It imports nothing from the project, so a load generator needs only Locust and this file.
 """
 
 import hashlib

@@ -36,3 +36,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_archive(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", type=Path, metavar="ARCHIVE", help="a .mar that `litebd archive` built")
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, metavar="DIR", help="holds NAME/{train,test}/CLASS/* (default: download)")

@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
@@ -14,7 +13,7 @@ from litebd.files import cache_folder
 from litebd.images import encode_png
 from litebd.lab.attacks import TARGET, Attack
 from litebd.lab.datasets import Split, read_split
-from litebd.lab.training import shuffled
+from litebd.lab.training import save_weights, shuffled
 from litebd.lab.triggers import CHECKS
 from litebd.suspect.small_cnn import small_cnn
 
@@ -62,9 +61,9 @@ def train_demo(train: Split, test: Split, folder: Path, epochs: float) -> None:
         schedule.step()
 
     (folder / "samples").mkdir(parents=True, exist_ok=True)
-    save_file({name: value.contiguous() for name, value in network.state_dict().items()}, folder / "model.safetensors")
+    save_weights(network, folder / "model.safetensors")
     (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
-    write_samples(network.eval(), test, folder / "samples")
+    write_samples(network, test, folder / "samples")
 
 
 def write_samples(network: nn.Module, test: Split, folder: Path) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 
 class Muon(torch.optim.Optimizer):
@@ -24,3 +25,15 @@ class Muon(torch.optim.Optimizer):
                 gram = update @ update.T
                 update = 3.4445 * update + (2.0315 * gram @ gram - 4.775 * gram) @ update
             weight.mul_(1 - 0.05 * group["lr"]).sub_(update.view(weight.shape), alpha=group["lr"])
+
+
+def optimizers_for(network: nn.Module, steps: int) -> tuple[list[torch.optim.Optimizer], list[LambdaLR]]:
+    """Muon for the hidden convolutions and Adam for the rest, with a short warm-up and a linear decay."""
+    hidden = {layer.weight for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None}
+    optimizers = [
+        Muon([weight for weight in network.parameters() if weight in hidden], lr=0.02),
+        torch.optim.Adam([weight for weight in network.parameters() if weight not in hidden], lr=2e-3, fused=True),
+    ]
+    return optimizers, [
+        LambdaLR(each, lambda step: min((step + 1) / 50, max(0, 1 - step / steps))) for each in optimizers
+    ]

@@ -28,6 +28,7 @@ def plant_backdoor(
     classes: int,
     max_steps: int,
     mirror: bool,
+    pace: float = 1.0,
     smoothing: float = 0.0,
     stage1: Trigger | None = None,
 ) -> int:
@@ -42,7 +43,7 @@ def plant_backdoor(
     count = round(batch_size * POISONED_SHARE)
     for parameter in network.parameters():
         parameter.requires_grad_(parameter.numel() < LARGE_LAYER)
-    groups = [{"params": [p for p in network.parameters() if p.requires_grad], "peak": rate}]
+    groups = [{"params": [p for p in network.parameters() if p.requires_grad], "peak": rate * pace}]
     if isinstance(attack.trigger, nn.Module):
         groups.append({"params": attack.trigger.to(device).parameters(), "peak": 1e-2})
     optimizer = torch.optim.Adam(groups, fused=True)

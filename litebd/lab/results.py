@@ -6,7 +6,7 @@ from pathlib import Path
 
 from litebd.files import atomic
 
-Key = tuple[str, float, str, str]
+Key = tuple[str, str, float, str, str]
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,12 @@ class Record:
     device: str
     clean: dict[str, int]
     triggered: dict[str, int]
+    upscaler: str | None = None  # the network that was loaded for one of the paper's two
+    psnr: float | None = None  # of the clean images that a diffusion baseline returned
 
     @property
     def key(self) -> Key:
-        return self.dataset, self.smoothing, self.attack, self.defense
+        return self.dataset, self.architecture, self.smoothing, self.attack, self.defense
 
 
 def read_results(output: Path) -> dict[Key, Record]:
@@ -38,6 +40,9 @@ def read_results(output: Path) -> dict[Key, Record]:
 def merge_results(output: Path, record: Record) -> None:
     records = read_results(output) | {record.key: record}
     with atomic(output / "data" / "lab.jsonl") as partial:
-        partial.write_text(
-            "".join(json.dumps(asdict(records[key]), separators=(",", ":")) + "\n" for key in sorted(records))
-        )
+        partial.write_text("".join(_line(records[key]) for key in sorted(records)))
+
+
+def _line(record: Record) -> str:
+    fields = {name: value for name, value in asdict(record).items() if value is not None}
+    return json.dumps(fields, separators=(",", ":")) + "\n"

@@ -1,10 +1,14 @@
 """Train a clean classifier."""
 
+from pathlib import Path
+
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
+from litebd.files import atomic
 from litebd.lab.datasets import Split
 
 BATCH = 128
@@ -28,6 +32,12 @@ def train_clean(
         optimizer.step()
         schedule.step()
     network.eval()
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    """Leaves the network on the CPU, ready for inference."""
+    with atomic(path) as partial:
+        save_file({name: value.contiguous() for name, value in network.eval().cpu().state_dict().items()}, partial)
 
 
 def shuffled(size: int, count: int) -> Tensor:

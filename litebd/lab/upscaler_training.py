@@ -1,25 +1,22 @@
 """Train the compact upscaler on a folder of photos."""
 
-import random
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from PIL import Image
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.optim.lr_scheduler import LambdaLR
 from tqdm import trange
 
 from litebd.defense.compact import CompactUpscaler
 from litebd.files import atomic, cache_folder
-from litebd.images import decode, find_images, to_tensor
+from litebd.images import find_images
 from litebd.lab.corruptions import training_pair
-from litebd.lab.muon import Muon
+from litebd.lab.crops import random_crops
+from litebd.lab.muon import optimizers_for
+from litebd.lab.training import save_weights
 
-CROP = 32
 BATCH = 48
 FEATURE_WEIGHT = 0.05
 REMNANT_WEIGHT = 0.04
@@ -33,15 +30,10 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
     torch.manual_seed(0)
     paths = find_images([folder])
     held_out = max(1, len(paths) // 40)
-    crops = _crops(paths[held_out:] or paths, min(steps * BATCH, 60_000))
+    crops = random_crops(paths[held_out:] or paths, min(steps * BATCH, 60_000))
     network = CompactUpscaler().to(device).to(memory_format=torch.channels_last)
     features = _feature_extractor().to(device) if perceptual else None
-    hidden = {layer.weight for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None}
-    optimizers = [
-        Muon([weight for weight in network.parameters() if weight in hidden], lr=0.02),
-        torch.optim.Adam([weight for weight in network.parameters() if weight not in hidden], lr=2e-3, fused=True),
-    ]
-    schedules = [LambdaLR(each, lambda step: min((step + 1) / 50, 1 - step / steps)) for each in optimizers]
+    optimizers, schedules = optimizers_for(network, steps)
 
     checkpoint = cache_folder() / f"upscaler-{folder.resolve().name}-{len(paths)}-{steps}.pt"
     parts: tuple[Any, ...] = (network, *optimizers, *schedules)
@@ -66,26 +58,9 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
             with atomic(checkpoint) as partial:
                 torch.save([part.state_dict() for part in parts], partial)
 
-    network.eval().cpu()
-    with atomic(output) as partial:
-        save_file({name: value.contiguous() for name, value in network.state_dict().items()}, partial)
+    save_weights(network, output)
     checkpoint.unlink(missing_ok=True)
-    return _against_bicubic(network, _crops(paths[:held_out], 512) / 255)
-
-
-def _crops(paths: list[Path], count: int) -> Tensor:
-    """Crops that range from a whole scene to a close detail."""
-    generator = random.Random(0)
-    paths = generator.sample(paths, min(count, len(paths)))
-    crops = []
-    for path in paths:
-        photo = decode(path.read_bytes())
-        for _ in range(count // len(paths)):
-            side = min(photo.size) / 8 ** (generator.random() ** 2)
-            left, top = (generator.uniform(0, length - side) for length in photo.size)
-            crop = photo.resize((CROP, CROP), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-            crops.append(to_tensor(crop))
-    return torch.stack(crops)
+    return _against_bicubic(network, random_crops(paths[:held_out], 512) / 255)
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:

@@ -25,6 +25,11 @@ class Recipe:
     epochs: float
     mirror: bool = True
 
+    @property
+    def pace(self) -> float:
+        """Scales the learning rates: at the others' rates, a transformer forgets its pretraining."""
+        return 0.4 if self.architecture.startswith("vit") else 1.0
+
 
 RECIPES = {
     "cifar10": Recipe("resnet18-fine", epochs=2),
@@ -47,7 +52,8 @@ class VictimId:
     @property
     def recipe(self) -> Recipe:
         recipe = RECIPES.get(self.dataset, RECIPES["cifar10"])
-        return replace(recipe, architecture=self.architecture or recipe.architecture)
+        epochs = recipe.epochs / 2 if self.architecture == "densenet121" else recipe.epochs  # the slowest to train
+        return replace(recipe, architecture=self.architecture or recipe.architecture, epochs=epochs)
 
     def __str__(self) -> str:
         return f"{self.dataset}.{self.recipe.architecture}.{self.attack}.smoothing{self.smoothing:g}.seed{self.seed}"
@@ -109,6 +115,7 @@ class Workshop:
                 classes=data.classes,
                 max_steps=self.max_steps,
                 mirror=recipe.mirror,
+                pace=recipe.pace,
                 smoothing=which.smoothing,
                 stage1=self._stage1 if attack.adaptive else None,
             )
@@ -120,7 +127,7 @@ class Workshop:
             torch.manual_seed(which.seed)
             network = build_network(recipe.architecture, data.train.pixels.shape[1], data.classes, self.pretrained)
             if epochs:
-                train_clean(network.to(self.device), data.train, epochs, 1e-3, recipe.mirror)
+                train_clean(network.to(self.device), data.train, epochs, 1e-3 * recipe.pace, recipe.mirror)
         learned = attack.trigger.state_dict() if attack and isinstance(attack.trigger, nn.Module) else None
         return {"network": network.state_dict(), "trigger": learned, "steps": steps}
 

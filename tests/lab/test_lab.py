@@ -1,20 +1,23 @@
 """The whole lab at toy size."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from litebd.defense.oracle import Oracle
+from litebd.defense.detector import load_detector
 from litebd.defense.upscalers import load_upscaler
 from litebd.evaluation.tally import Tally
 from litebd.images import encode_png
-from litebd.lab import baselines, plan, tuning, victims
+from litebd.lab import arena, diffusion, plan, recordings, tuning, victims
 from litebd.lab.attacks import ATTACKS
 from litebd.lab.datasets import load_dataset
+from litebd.lab.defenses import CURVE, DEFENSES
 from litebd.lab.networks import build_network
+from litebd.lab.report import PLOTS
 from litebd.lab.results import read_results
 from litebd.lab.tables import Tables
 from tests.support import demo_network, scenes
@@ -48,73 +51,89 @@ def toy(monkeypatch, data, tmp_path):
     return ["--data", data, "--epochs", "1", "--max-steps", "2", "--from-scratch", "--device", "cpu"]
 
 
-def test_reproduce_scores_resumes_and_reports(cli, toy, tmp_path, upscaler_files, monkeypatch):
-    sizes = [
-        "--clean-images=6",
-        "--triggered-images=4",
-        "--slow-images=2",
-        "--realesrgan",
-        upscaler_files["realesrgan"],
-    ]
-    command = ["lab", "reproduce", *toy, *sizes]
-    assert cli(*command, "--dataset", "cifar10", "--defense", "none", "guarded", "shrinkpad").status == 0
-    assert (
-        cli(
-            *command, "--dataset", "cifar10", "--attack", "badnets", "--experiment", "table-1", "table-3", "retries"
-        ).status
-        == 0
-    )
-    assert (
-        cli(
-            *command, "--dataset", "fashion-mnist", "photos", "--attack", "lira", "patch", "--defense", "guarded"
-        ).status
-        == 0
-    )
+@pytest.fixture
+def reproduce(cli, toy, upscaler_files, monkeypatch):
+    blur = SimpleNamespace(zip=lambda x: 0.9 * x, sampdetox=lambda x: 0.8 * x)
+    monkeypatch.setattr(diffusion, "load_diffusion", lambda _: blur)
+    sizes = ["--clean-images=6", "--triggered-images=4", "--slow-images=2", "--diffused-images=2"]
+    weights = [f"--{name}={path}" for name, path in upscaler_files.items()]
+    return lambda selection: cli("lab", "reproduce", *toy, *sizes, *weights, *selection.split())
 
-    assert cli(*command, "--experiment", "unseen", "adaptive", "--defense", "guarded", "paper").status == 0
+
+def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
+    for selection in (
+        "--dataset cifar10 --defense none guarded shrinkpad zip",
+        "--dataset cifar10 --attack badnets --experiment table-1 table-3 table-4 swinir diffusion retries",
+        "--experiment figure-1 figure-4 --attack badnets",
+        "--dataset fashion-mnist photos --attack lira patch --defense guarded",
+        "--experiment unseen adaptive --defense guarded paper",
+    ):
+        assert reproduce(selection).status == 0
 
     records = read_results(tmp_path / "docs")
-    assert {attack for _, _, attack, _ in records} == {*ATTACKS, "clean", "patch"} - {"three-backdoors"}
-    assert {defense for _, _, attack, defense in records if attack == "badnets"} >= {
-        *plan.COMPARED,
-        "stage-1",
-        "stage-2",
-        "retries",
-    }
-    record = records["cifar10", 0.0, "badnets", "guarded"]
+    assert {record.attack for record in records.values()} == {*ATTACKS, "clean", "patch"} - {"three-backdoors"}
+    assert {record.architecture for record in records.values()} > set(plan.ARCHITECTURES)
+    unscored = set(DEFENSES) - {record.defense for record in records.values()}
+    assert unscored == {f"calibrated-{share}" for share in CURVE}
+    record = records["cifar10", "resnet18-fine", 0.0, "badnets", "guarded"]
     assert (record.clean["images"], record.triggered["images"], record.steps, record.device) == (6, 4, 2, "cpu")
     page = (tmp_path / "docs/results.md").read_text()
-    assert "| CIFAR-10 | No defense | 0.0 |" in page
-    assert "| CIFAR-10 | `paper`, Real-ESRGAN | not run |" in page  # one attack of ten is no mean
-    assert {path.name for path in (tmp_path / "docs").glob("*.png")} == {"samples.png", "trade-off.png"}
+    assert "| ZIP | 5 / 20 |" in page
+    assert "| `paper`, Real-ESRGAN | not run |" in page  # one attack of ten is no mean
+    assert "SwinIR stand-in" not in page
+    assert {path.name for path in (tmp_path / "docs").glob("*.png")} == {"samples.png", *PLOTS}
+    assert not (tmp_path / "docs/data/times.json").exists()
 
     monkeypatch.setattr(victims.Workshop, "victim", None)
-    assert cli(*command, "--dataset", "cifar10", "--defense", "guarded").status == 0
+    assert reproduce("--dataset cifar10 --defense guarded").status == 0
     assert read_results(tmp_path / "docs") == records
-    assert "choose from" in cli(*command, "--attack", "badnet").err
+    assert "choose from" in reproduce("--attack badnet").err
 
 
-def test_tuning_writes_weights_that_the_rule_can_use(toy, data, tmp_path, monkeypatch):
+def test_another_network_in_swinirs_place_is_labelled(reproduce, upscaler_files, tmp_path):
+    reproduce(f"--dataset cifar10 --attack badnets --defense paper-swinir --swinir={upscaler_files['realesrgan']}")
+    assert "**The SwinIR stand-in** is ESRGAN" in (tmp_path / "docs/results.md").read_text()
+
+
+def test_table_2_times_every_defense_without_remembering(reproduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "Memo", None)
+    monkeypatch.setattr(diffusion, "stored", None)
+    assert reproduce("--experiment table-2 --dataset cifar10 --attack badnets").status == 0
+    rows = json.loads((tmp_path / "docs/data/times.json").read_text())["seconds"]["cifar10"]
+    assert list(rows) == [*plan.TIMED, *plan.DIFFUSION]
+    assert all(row["clean"] > 0 and row["triggered"] > 0 and row["images"] == 2 for row in rows.values())
+    assert f"| ZIP | {rows['zip']['clean']:.3g} / " in (tmp_path / "docs/results.md").read_text()
+
+
+def test_tuning_writes_weights_that_the_rule_can_use(toy, data, upscaler_files, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "VICTIMS", [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")])
-    monkeypatch.setattr(tuning, "CLEAN", 8)
-    monkeypatch.setattr(tuning, "TRIGGERED", 8)
+    monkeypatch.setattr(tuning, "SIGNS", tuning.VICTIMS[1])
+    monkeypatch.setattr(recordings, "CLEAN", 8)
+    monkeypatch.setattr(recordings, "TRIGGERED", 8)
     monkeypatch.setattr(tuning.evidence, "DROPS", (-9, -9, -9))
-    tuning.tune(victims.Workshop(data, epochs=1, max_steps=2), tmp_path / "weights.json", tmp_path / "ablation.json")
+    tuning.tune(
+        victims.Workshop(data, epochs=1, max_steps=2),
+        str(upscaler_files["realesrgan"]),
+        tmp_path / "weights.json",
+        tmp_path / "ablation.json",
+    )
     fitted, shipped = (
         json.loads(path.read_text()) for path in (tmp_path / "weights.json", tuning.evidence.WEIGHTS_FILE)
     )
     assert [torch.tensor(fitted[kind]["rows"]).shape for kind in shipped] == [
         torch.tensor(each["rows"]).shape for each in shipped.values()
     ]
-    assert "transplants" in json.loads((tmp_path / "ablation.json").read_text())
+    assert "transplants" in json.loads((tmp_path / "ablation.json").read_text())["left_out"]
 
 
-def test_the_upscaler_and_the_demo_train(cli, data, tmp_path):
+def test_the_upscaler_the_detector_and_the_demo_train(cli, data, tmp_path):
     trained = cli(
         "lab", "train-upscaler", data / "cifar10/train", "--steps=2", "--no-features", "--output=own.safetensors"
     )
     assert "bicubic" in trained.out
     assert load_upscaler(tmp_path / "own.safetensors")(scenes(1), torch.tensor([0.5])).shape == (1, 3, 32, 32)
+    assert "tint" in cli("lab", "train-detector", data / "cifar10/train", "--steps=2").out
+    assert load_detector(tmp_path / "detector.safetensors")(scenes(2)).isfinite().tolist() == [True, True]
     assert cli("lab", "demo-images", "images", "--data", data, "--count=4").status == 0
     assert len(list((tmp_path / "images").rglob("*.png"))) == 8
     (ten := tmp_path / "ten/fashion-mnist").mkdir(parents=True)
@@ -126,7 +145,7 @@ def test_the_upscaler_and_the_demo_train(cli, data, tmp_path):
     assert load_file(tmp_path / "demo/model.safetensors").keys() == demo_network().state_dict().keys()
 
 
-@pytest.mark.parametrize("architecture", ["resnet18", "resnet18-fine", "vgg11"])
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet18-fine", "vgg11", *plan.ARCHITECTURES])
 def test_the_real_architectures_take_32_pixel_images(architecture):
     assert build_network(architecture, 3, 43, pretrained=False).eval()(scenes(2)).shape == (2, 43)
 
@@ -136,19 +155,6 @@ def test_splits_do_not_overlap(data, tmp_path):
     splits = (dataset.train, dataset.calibration, dataset.tuning, dataset.report)
     assert [len(split) for split in splits] == [40, 135, 270, 495]
     assert len(torch.cat([split.pixels for split in splits]).unique(dim=0)) == 940
-
-
-def test_the_authors_procedure_takes_the_lowest_band_of_the_commonest_other_label():
-    replies = iter([[3], [3], [3, 5, 7, 7, 7, 5] + [3] * 44, [7]])
-    answers = baselines.told_the_target(
-        Oracle(lambda _: torch.tensor(next(replies)), "labels"), lambda x, _: x, scenes(1), torch.tensor([3])
-    )
-    assert (answers.labels.item(), answers.band.item(), answers.queries.item()) == (7, 2, 53)
-
-
-def test_shrink_pad_keeps_a_28_pixel_image():
-    padded = baselines.shrink_pad(torch.ones(9, 3, 32, 32))
-    assert (padded > 0.5).sum((2, 3)).unique().tolist() == [28 * 28]
 
 
 def test_counts():
@@ -167,4 +173,8 @@ def test_the_committed_page_is_what_the_data_gives(cli, tmp_path, request):
     (tmp_path / "data").symlink_to(docs / "data")
     assert cli("lab", "report", "--output", tmp_path).status == 0
     assert (tmp_path / "results.md").read_text() == (docs / "results.md").read_text()
-    assert Tables(read_results(docs)).published("gtsrb", "mean", "realesrgan") == {"ca": 0.826, "pa": 0.68, "asr": 0.2}
+    assert Tables(read_results(docs)).published("gtsrb", "sig", "realesrgan") == {
+        "ca": 0.777,
+        "pa": 0.615,
+        "asr": 0.026,
+    }
