@@ -8,7 +8,7 @@ NAME ?= $(if $(filter demo,$(MODEL)),demo,model)
 UPSCALER ?= compact
 PORT ?= 8080
 
-.PHONY: install java serve stop test test-hub soak lint loadtest bench reproduce
+.PHONY: install java serve stop test test-hub soak lint lint-deploy loadtest bench reproduce
 
 install: $(INSTALLED) $(TESTING)
 
@@ -47,6 +47,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs npx, kubectl and kubernetes-validate.
+lint-deploy:
+	npx --yes dockerfile-utils@0.16.3 lint deploy/Dockerfile
+	mkdir -p reports && kubectl kustomize deploy > reports/kubernetes.yaml
+	kubernetes-validate --strict reports/kubernetes.yaml
 
 loadtest: install java
 	$(BIN)/python -m loadtest.compare $(ARGS)

@@ -2,7 +2,6 @@
 # The default is torch's CUDA build. For a CPU image, set TORCH_INDEX to the CPU index on PyTorch's install page.
 FROM python:3.12-slim-bookworm
 
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openjdk-17-jre-headless tini \
     && rm -rf /var/lib/apt/lists/* \
@@ -14,7 +13,6 @@ RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch=
 COPY pyproject.toml README.md LICENSE config.properties /src/
 COPY litebd /src/litebd
 COPY handlers /src/handlers
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir "/src[onnx,transformers]"
 
 ARG ARCHIVE=model_store/demo.mar

@@ -4,7 +4,7 @@ They are most of a convolutional network's cost, and torch's CPU kernels compute
 This takes a half to a quarter of the multiplications.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # by tile size
 _WHOLE_SIDES = (1, 2, 4, 8)  # maps so small that one matrix transforms all their tiles
 _CACHED_PIXELS = 2048
+_eye = partial(torch.eye, device="cpu")
 
 
 def suits(layer: nn.Module) -> bool:
@@ -31,6 +32,9 @@ class Winograd(nn.Module):
         self._kernels: dict[int, Tensor] = {}
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu:  # the network was moved, and a GPU's own kernels are quicker
+            direct: Tensor = self.layer(inputs)
+            return direct
         height, width = inputs.shape[-2:]
         convolve = self._whole if height == width and width in _WHOLE_SIDES else self._tiled
         parts = [convolve(part) for part in inputs.split(max(1, _CACHED_PIXELS // (height * width)))]
@@ -63,7 +67,7 @@ class Winograd(nn.Module):
     def _kernel(self, tile: int) -> Tensor:
         if tile not in self._kernels:
             # On a map of one pixel, only the kernel's centre meets it.
-            matrix = _matrices(tile)[1] if tile > 1 else torch.tensor([[0.0, 1.0, 0.0]])
+            matrix = _matrices(tile)[1] if tile > 1 else self.layer.weight.new_tensor([[0, 1, 0]])
             kernel = torch.einsum("ai,bj,kcij->abck", matrix, matrix, self.layer.weight.detach())
             self._kernels[tile] = kernel.flatten(0, 1).contiguous()
         return self._kernels[tile]
@@ -73,12 +77,12 @@ class Winograd(nn.Module):
 def _whole_transforms(side: int) -> tuple[Tensor, Tensor]:
     """The input transform of a whole feature map, and the output transform."""
     if side == 1:
-        return torch.eye(1), torch.eye(1)
+        return _eye(1), _eye(1)
     tile = min(side, 4)
     outputs, _, inputs = _matrices(tile)
-    windows = F.pad(torch.eye(side), (1, 1)).unfold(1, tile + 2, tile)  # (pixel, tile, offset)
+    windows = F.pad(_eye(side), (1, 1)).unfold(1, tile + 2, tile)  # (pixel, tile, offset)
     into = torch.einsum("ao,pto->atp", inputs, windows)
-    back = torch.einsum("ia,st->sita", outputs, torch.eye(side // tile)).flatten(0, 1)
+    back = torch.einsum("ia,st->sita", outputs, _eye(side // tile)).flatten(0, 1)
     return (
         torch.einsum("atp,buq->abtupq", into, into).reshape(-1, side * side),
         torch.einsum("pta,qub->pqabtu", back, back).reshape(side * side, -1),
@@ -88,10 +92,10 @@ def _whole_transforms(side: int) -> tuple[Tensor, Tensor]:
 @cache
 def _matrices(tile: int) -> tuple[Tensor, Tensor, Tensor]:
     """Toom-Cook's output, kernel and input transforms, from evaluating polynomials at _POINTS and at infinity."""
-    points = torch.tensor(_POINTS[tile], dtype=torch.float64)
+    points = torch.tensor(_POINTS[tile], dtype=torch.float64, device="cpu")
 
     def evaluation(terms: int) -> Tensor:
-        return torch.cat([torch.vander(points, terms, increasing=True), torch.eye(terms, dtype=torch.float64)[-1:]])
+        return torch.cat([torch.vander(points, terms, increasing=True), _eye(terms)[-1:]])
 
     outputs, kernel, inputs = evaluation(tile).T, evaluation(3), evaluation(tile + 2).inverse().T
     return outputs.float().contiguous(), kernel.float(), inputs.float().contiguous()

@@ -26,6 +26,12 @@ def test_a_resnet_is_rewritten_and_keeps_its_scores():
     torch.testing.assert_close(fast(pixels), network(pixels), atol=1e-5, rtol=1e-4)
 
 
+def test_a_rewritten_layer_can_leave_the_cpu():
+    moved = Winograd(nn.Conv2d(64, 64, 3, padding=1)).to("meta")
+    assert moved(torch.empty(2, 64, 16, 16, device="meta")).is_meta
+    assert not moved._kernels
+
+
 class Viewing(nn.Conv2d):
     def forward(self, pixels):
         return super().forward(pixels).view(len(pixels), -1)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from litebd.defense.defense import RULE_VERSION
 from litebd.defense.evidence import WEIGHTS_FILE
+from litebd.defense.inquiry import Answers
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.arena import Protocol, RememberingArena
 from litebd.lab.datasets import PHOTOS
@@ -39,7 +40,7 @@ def run_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, output:
             for cell in group:
                 progress.set_description(f"{which.dataset} {cell.attack} {cell.defense}", refresh=False)
                 path = folder / f"{which}.{cell.attack}.{cell.defense}.json"
-                samples = {}
+                samples: dict[str, Answers] = {}
                 if again or not path.exists():
                     arena = arena or RememberingArena(workshop, which, protocol)
                     record, samples = score(arena, cell)
