@@ -27,6 +27,9 @@ VICTIMS = [
         for name in ("all-to-all", "blend", "cl", "lf", "lira", "poison-ink", "wanet")
     ),
     *(VictimId("fashion-mnist", name, smoothing=0.1, seed=1) for name in ("badnets", "blend", "poison-ink")),
+    *(VictimId("cifar10", "lf", name, seed=1) for name in ("densenet121", "mobilenetv3-small", "vit-tiny")),
+    VictimId("cifar10", "blend", "densenet121", seed=1),
+    VictimId("cifar10", "badnets", "vit-tiny", seed=1),
     SIGNS,
     VictimId(PHOTOS, NO_BACKDOOR),
 ]
@@ -34,7 +37,7 @@ FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
 UNSEEN_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
 ROWS = 3
-MOST_CA_LOST = 0.0251
+MOST_CA_LOST = 0.0201  # under the goal of 3 points, because a few hundred images measure it loosely
 UNMARKED, MARKED = evidence.MARK_RANGE
 
 
