@@ -69,6 +69,8 @@ def _archive(arguments: Namespace) -> None:
     print(f"  defense      rule {settings.rule}, {networks}, action {settings.action}")
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
     print(f"  needs        {' '.join(manifest.packages)}")
+    if settings.rule == "guarded" and "spandrel" in manifest.packages and not manifest.calibration:
+        print("This upscaler changes many clean answers without --calibrate: the rule was tuned with the compact one.")
     print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")
     print(f"or\n  {start_command(config, archive)}")
 

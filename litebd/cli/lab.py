@@ -24,19 +24,18 @@ def register(commands: Commands) -> None:
     add("--triggered-images", type=count, default=500, metavar="N", help="a cell (default: %(default)s)")
     add("--slow-images", type=count, default=200, metavar="N", help="of each, for slow defenses (default: %(default)s)")
     add("--diffused-images", type=count, default=20, metavar="N", help="and 2.5 times as many clean (default: 20)")
-    _add_weights(parser, "realesrgan")
-    _add_weights(parser, "swinir")
+    for name in ("realesrgan", "swinir"):
+        add(f"--{name}", default=name, metavar="FILE", help="its weights (default: download them)")
     add("--again", action="store_true", help="score finished cells again")
     _add_output(parser)
     parser.set_defaults(run=_reproduce)
 
-    parser = tools.add_parser("report", help="write results.md and its plot from the data files")
+    parser = tools.add_parser("report", help="write results.md and its plots from the data files")
     _add_output(parser)
     parser.set_defaults(run=_report)
 
-    parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its probes")
+    parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its parts")
     _add_workshop_options(parser)
-    _add_weights(parser, "realesrgan")
     _add_output(parser)
     parser.set_defaults(run=_tune)
 
@@ -48,10 +47,6 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=_export)
 
     training.register(tools)
-
-
-def _add_weights(parser: ArgumentParser, upscaler: str) -> None:
-    parser.add_argument(f"--{upscaler}", default=upscaler, metavar="FILE", help="its weights (default: download them)")
 
 
 def _add_output(parser: ArgumentParser) -> None:
@@ -103,7 +98,7 @@ def _tune(arguments: Namespace) -> None:
     from litebd.defense.evidence import WEIGHTS_FILE
     from litebd.lab.tuning import tune
 
-    tune(_workshop(arguments), arguments.realesrgan, WEIGHTS_FILE, arguments.output / "data" / "ablation.json")
+    tune(_workshop(arguments), WEIGHTS_FILE, arguments.output / "data" / "ablation.json")
     print(f"Wrote {WEIGHTS_FILE}")
 
 

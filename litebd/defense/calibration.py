@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,10 @@ class Calibration(Validated):
     interval: tuple[float, float]
     images: int
     rule_version: int = 1  # the first release did not record it
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        self.__dict__.setdefault("rule_version", 1)  # unpickling skips the defaults
 
     def __str__(self) -> str:
         low, high = self.interval

@@ -1,5 +1,6 @@
 """The defense that the server, the command line, the lab and the benchmarks all run."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -41,11 +42,11 @@ class Defense:
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
         self.calibration = calibration
-        self.rule_version = rule_version or (calibration.rule_version if calibration else RULE_VERSION)
-        if not 1 <= self.rule_version <= RULE_VERSION:
-            raise LiteBDError(
-                f"this litebd has versions 1 to {RULE_VERSION} of the rule, not {self.rule_version}; upgrade litebd"
-            )
+        if rule_version is None:
+            rule_version = calibration.rule_version if calibration else RULE_VERSION
+        if not 1 <= rule_version <= RULE_VERSION:
+            raise LiteBDError(f"the rule's versions are 1 to {RULE_VERSION}, not {rule_version}; upgrade litebd")
+        self.rule_version = rule_version
         self.upscaler = load_upscaler(self.options.upscaler)
         self._detector = load_detector(self.options.detector if self.rule_version > 1 else "none")
         self._oracle = Oracle(classifier, self.options.outputs)
@@ -70,9 +71,10 @@ class Defense:
         """Set the threshold from unlabelled clean images, given as one tensor or in batches."""
         if self.options.rule != "guarded":
             raise LiteBDError(f"only the guarded rule can be calibrated, not {self.options.rule}")
-        self.calibration = None
+        uncalibrated = copy.copy(self)
+        uncalibrated.calibration = None
         batches = clean.split(64) if isinstance(clean, Tensor) else clean
-        evidence = [value for batch in batches for value in self(batch).evidence.tolist()]
+        evidence = [value for batch in batches for value in uncalibrated(batch).evidence.tolist()]
         self.calibration = from_evidence(evidence, self.options.false_alarms, self.rule_version)
         return self.calibration
 

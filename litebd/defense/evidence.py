@@ -18,7 +18,7 @@ DROPS = (1.1, 1.1, 2.2)  # of the lead; the third screen is harsh on clean image
 SCREENS = slice(1, 1 + len(DROPS))
 LEAD_LIMIT = 2.5  # so that no one query can decide alone
 MARK_RANGE = (-1, 3)  # nor can the detector
-MARKED = 0.6
+SUSPECT_MARK = 0.6
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `litebd lab tune`
 
 
@@ -28,7 +28,6 @@ class Weights:
 
     rows: Sequence[Sequence[float]]
     threshold: float  # used without a calibration
-    pretrained_threshold: float  # the same, for any upscaler but the compact one: those change more clean answers
 
     def weigh(self, features: Tensor) -> Tensor:
         """The best row's score, made positive."""
@@ -56,7 +55,7 @@ def leads(replies: Tensor, first_labels: Tensor) -> Tensor:
 
 def suspect(leads: Tensor, marks: Tensor) -> Tensor:
     """Whether a screen cut the first label's lead by more than DROPS allows, or the detector saw something."""
-    return ((leads[:, SCREENS] + leads.new_tensor(DROPS)).amin(1) < leads[:, 0]) | (marks > MARKED)
+    return ((leads[:, SCREENS] + leads.new_tensor(DROPS)).amin(1) < leads[:, 0]) | (marks > SUSPECT_MARK)
 
 
 def backers(replies: Tensor, first_labels: Tensor) -> Tensor:

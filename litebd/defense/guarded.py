@@ -55,8 +55,7 @@ def decide(inquiry: Inquiry, rule: Rule, draws: Tensor, threshold: float | None)
         return
     scores = case.scores[:, 1 : 1 + len(PROBES)]
     weights = evidence.shipped_weights(rule.version, labels_only=scores.ndim == 2)
-    usual = weights.threshold if rule.upscaler.name == "compact" else weights.pretrained_threshold
-    threshold = usual if threshold is None else threshold
+    threshold = weights.threshold if threshold is None else threshold
     backers = evidence.backers(inquiry.oracle.log_probabilities(scores), inquiry.first_labels[case.rows])
     strength = weights.weigh(evidence.features(case.leads, backers, case.removed, case.marks))
 
@@ -76,7 +75,7 @@ def decide(inquiry: Inquiry, rule: Rule, draws: Tensor, threshold: float | None)
     settle(inquiry.everyone[: len(case.rows)], candidates, ordered, agreeing, stages, bands)
 
     # Strong evidence, but no probe flipped: fall back on the paper's scan, with a few wide bands.
-    if len(stuck := (~backers.any(1) & (strength > usual)).nonzero()[:, 0]):
+    if len(stuck := (~backers.any(1) & (strength > weights.threshold)).nonzero()[:, 0]):
         rows = case.rows[stuck]
         with inquiry.timing("stage 2"):
             masks = band_masks(*inquiry.pixels.shape[-2:], 2 * SCANNED_BANDS, rows.device)[:SCANNED_BANDS].clone()
@@ -102,6 +101,7 @@ def examine(inquiry: Inquiry, rule: Rule, draws: Tensor, screen: bool = True) ->
         for exponent in upscaler.steps:
             restored = upscaler(restored, scales**exponent)
         marks = rule.detector(pixels)
+        inquiry.fail_on_nan(marks)
     with inquiry.timing("stage 2"):
         gains, peak_band = suspect_gains(pixels, options.bands)
         stripped = without_lowest_band(filtered(restored, gains).clamp(0, 1))

@@ -62,9 +62,14 @@ class Inquiry:
         """Query (R, K, C, H, W) candidates, K for each of the images in `rows`, in one pass."""
         scores = self.oracle(candidates.flatten(0, 1))
         invalid = scores < 0 if scores.ndim == 1 else ~scores.amax(1).isfinite()
-        self._broken |= invalid.any() | candidates.sum().isnan()
+        self._broken |= invalid.any()
+        self.fail_on_nan(candidates.sum())
         self._queries[rows] += candidates.shape[1]
         return scores.view(*candidates.shape[:2], *scores.shape[1:])
+
+    def fail_on_nan(self, values: Tensor) -> None:
+        """`answers` then raises. NaN passes no threshold, so it would otherwise switch the defense off."""
+        self._broken |= values.isnan().any()
 
     def labels(self, scores: Tensor) -> Tensor:
         """The labels of what `ask` returned."""
@@ -97,7 +102,7 @@ class Inquiry:
     def answers(self) -> Answers:
         if self._broken:
             raise DefenseError(
-                "the classifier or the upscaler returned NaN, infinity, or a negative label or probability"
+                "the classifier, upscaler or detector returned NaN, infinity, or a negative label or probability"
             )
         scored = self.first.ndim == 2
         return Answers(

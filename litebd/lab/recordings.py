@@ -1,7 +1,6 @@
 """Record the guarded rule's queries on the tuning split, so that its weights can be fitted without a classifier."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -69,15 +68,15 @@ class Recording:
         return features, evidence.suspect(leads, self.marks), first, new
 
 
-def record(workshop: Workshop, which: VictimId, upscaler: str = "compact") -> list[Recording]:
-    """Clean images, then any triggered ones. Delete `recordings` in the cache after changing a probe."""
+def record(workshop: Workshop, which: VictimId) -> list[Recording]:
+    """Clean images, then any triggered ones. The cache does not notice a change to a probe or the upscaler."""
     victim, detector = workshop.victim(which), load_detector("compact")
     sets = _images(victim, workshop.dataset(which.dataset), workshop.device)
-    path = workshop.folder / "recordings" / f"rule-{RULE_VERSION}-{Path(upscaler).stem}" / f"{which}.pt"
+    path = workshop.folder / "recordings" / f"rule-{RULE_VERSION}" / f"{which}.pt"
     if not path.exists():
         oracle = Oracle(for_inference(victim.network, sets[0][0].pixels[:1] / 255), "logits")
         with atomic(path) as partial:
-            torch.save([_ask(oracle, upscaler, split.pixels) for split, _ in sets], partial)
+            torch.save([_ask(oracle, split.pixels) for split, _ in sets], partial)
     with torch.no_grad():
         return [
             Recording(replies, removed, detector(split.pixels / 255).cpu(), split.labels, targets)
@@ -99,9 +98,9 @@ def _images(victim: Victim, dataset: Dataset, device: str) -> list[tuple[Split, 
 
 
 @torch.no_grad()
-def _ask(oracle: Oracle, upscaler: str, levels: Tensor) -> tuple[Tensor, Tensor]:
+def _ask(oracle: Oracle, levels: Tensor) -> tuple[Tensor, Tensor]:
     inquiry, draws = Inquiry(oracle, levels / 255), keyed_draws(levels, "tuning").to(levels.device)
-    rule = guarded.Rule(RULE_VERSION, Options(), load_upscaler(upscaler), load_detector("none"))
+    rule = guarded.Rule(RULE_VERSION, Options(), load_upscaler("compact"), load_detector("none"))
     case = guarded.examine(inquiry, rule, draws, screen=False)
     assert case is not None
     return oracle.log_probabilities(case.scores).cpu(), case.removed.cpu()

@@ -16,7 +16,6 @@ from litebd.lab.datasets import PHOTOS
 from litebd.lab.recordings import Recording, record
 from litebd.lab.victims import NO_BACKDOOR, VictimId, Workshop
 
-SIGNS = VictimId("gtsrb", NO_BACKDOOR)  # the victim that the probes hurt most
 VICTIMS = [
     *(
         VictimId("cifar10", name, seed=1)
@@ -30,15 +29,15 @@ VICTIMS = [
     *(VictimId("cifar10", "lf", name, seed=1) for name in ("densenet121", "mobilenetv3-small", "vit-tiny")),
     VictimId("cifar10", "blend", "densenet121", seed=1),
     VictimId("cifar10", "badnets", "vit-tiny", seed=1),
-    SIGNS,
+    VictimId("gtsrb", NO_BACKDOOR),
     VictimId(PHOTOS, NO_BACKDOOR),
 ]
 FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
-UNSEEN_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
+MISSED_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
 ROWS = 3
 MOST_CA_LOST = 0.0201  # under the goal of 3 points, because a few hundred images measure it loosely
-UNMARKED, MARKED = evidence.MARK_RANGE
+LOWEST_MARK, HIGHEST_MARK = evidence.MARK_RANGE
 
 
 def fit(victims: list[list[Recording]], rows: int) -> tuple[tuple[float, ...], ...]:
@@ -71,9 +70,9 @@ def _lessons(victim: list[Recording]) -> list[tuple[Recording, float]]:
     """Each recording with its weight, and copies in which the detector is wrong or the attacker is subtle."""
     clean, *triggered = victim
     caution = FALSE_ALARM_WEIGHT * (1 if triggered else 3)  # signs and photos have one victim each
-    lessons = [(clean, float(caution)), (clean.marked(MARKED), caution * FOOLED_SHARE)]
+    lessons = [(clean, float(caution)), (clean.marked(HIGHEST_MARK), caution * FOOLED_SHARE)]
     for each in triggered:
-        lessons += [(each, 1.0), (each.marked(UNMARKED), UNSEEN_WEIGHT)]
+        lessons += [(each, 1.0), (each.marked(LOWEST_MARK), MISSED_WEIGHT)]
         lessons += [(each.subdued(), 0.05)] if each.replies.ndim == 3 else []
     return lessons
 
@@ -95,44 +94,37 @@ def outcome(recordings: list[Recording], weights: evidence.Weights, false_alarms
     return {name: values.float().mean().item() for name, values in figures.items()}
 
 
-def tune(workshop: Workshop, realesrgan: str, weights_file: Path, ablation_file: Path) -> None:
+def tune(workshop: Workshop, weights_file: Path, ablation_file: Path) -> None:
     victims = [record(workshop, which) for which in tqdm(VICTIMS, desc="recording")]
-    harsher = [record(workshop, SIGNS, realesrgan)]
     weights = {
-        "scores": _fit_with_thresholds(victims, harsher, ROWS),
-        "labels": _fit_with_thresholds(_labels_only(victims), _labels_only(harsher), 1),
+        "scores": _fit_with_threshold(victims, ROWS),
+        "labels": _fit_with_threshold([[each.labels_only() for each in victim] for victim in victims], 1),
     }
     weights_file.write_text(json.dumps({kind: asdict(each) for kind, each in weights.items()}) + "\n")
     backdoored = [victim for victim in victims if len(victim) > 1]
     report = {
         "left_out": ablate(victims, ROWS),
-        "always_marked": [outcome([each[0].marked(MARKED)], weights["scores"], None)["ca_lost"] for each in victims],
+        "always_marked": [
+            outcome([each[0].marked(HIGHEST_MARK)], weights["scores"], None)["ca_lost"] for each in victims
+        ],
         "asr": fmean(outcome(each, weights["scores"], None)["asr"] for each in backdoored),
         "asr_never_marked": fmean(
-            outcome([each[1].marked(UNMARKED)], weights["scores"], None)["asr"] for each in backdoored
+            outcome([each[1].marked(LOWEST_MARK)], weights["scores"], None)["asr"] for each in backdoored
         ),
     }
     ablation_file.parent.mkdir(parents=True, exist_ok=True)
     ablation_file.write_text(json.dumps(report, indent=1) + "\n")
 
 
-def _labels_only(victims: list[list[Recording]]) -> list[list[Recording]]:
-    return [[recording.labels_only() for recording in victim] for victim in victims]
-
-
-def _fit_with_thresholds(victims: list[list[Recording]], harsher: list[list[Recording]], rows: int) -> evidence.Weights:
-    """A threshold is the lowest at which no victim loses more than MOST_CA_LOST."""
+def _fit_with_threshold(victims: list[list[Recording]], rows: int) -> evidence.Weights:
+    """The threshold is the lowest at which no victim loses more than MOST_CA_LOST."""
     table = fit(victims, rows)
-
-    def lowest(among: list[list[Recording]]) -> float:
-        choices = (evidence.Weights(table, step / 20, 0) for step in itertools.count(1))
-        return next(
-            each.threshold
-            for each in choices
-            if all(outcome(victim[:1], each, None)["ca_lost"] <= MOST_CA_LOST for victim in among)
-        )
-
-    return evidence.Weights(table, lowest(victims), lowest(victims + harsher))
+    choices = (evidence.Weights(table, step / 20) for step in itertools.count(1))
+    return next(
+        each
+        for each in choices
+        if all(outcome(victim[:1], each, None)["ca_lost"] <= MOST_CA_LOST for victim in victims)
+    )
 
 
 def ablate(victims: list[list[Recording]], rows: int) -> dict[str, dict[str, float]]:
@@ -140,7 +132,7 @@ def ablate(victims: list[list[Recording]], rows: int) -> dict[str, dict[str, flo
     table = {}
     for part in ("nothing", *list(guarded.PROBES)[len(evidence.DROPS) :], "transplants", "detector"):
         kept = [[recording.without(part) for recording in victim] for victim in victims]
-        weights = evidence.Weights(fit(kept, rows), 0, 0)
+        weights = evidence.Weights(fit(kept, rows), 0)
         outcomes = [
             outcome(victim, weights, share) for victim in kept if len(victim) > 1 for share in (0.01, 0.02, 0.03)
         ]

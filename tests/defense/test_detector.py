@@ -1,13 +1,14 @@
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from litebd import Defense
 from litebd.defense.detector import load_detector
-from litebd.defense.evidence import MARKED
+from litebd.defense.evidence import SUSPECT_MARK
 from litebd.defense.transplants import onto_discs
-from litebd.errors import LiteBDError
-from litebd.files import DEMO
+from litebd.errors import DefenseError, LiteBDError
+from litebd.files import ASSETS, DEMO
 from litebd.lab.attacks import PAPER
 from tests.support import demo_network, sample_pixels, scenes
 
@@ -18,7 +19,7 @@ def test_it_marks_triggers_and_not_clean_images(attack, side):
     torch.manual_seed(0)
     clean = F.pad(sample_pixels()[:2], [2] * 4)
     marks = load_detector("compact")(F.interpolate(torch.cat([clean, PAPER[attack].apply(clean)]), side))
-    assert (marks > MARKED).tolist() == [False, False, True, True]
+    assert (marks > SUSPECT_MARK).tolist() == [False, False, True, True]
 
 
 def test_a_mark_brings_more_queries_but_changes_no_answer_alone():
@@ -42,6 +43,14 @@ def test_the_demos_triggers_go_without_it():
 def test_there_is_no_fallback(name, message):
     with pytest.raises(LiteBDError, match=message):
         Defense(demo_network(), detector=name)
+
+
+def test_a_detector_that_gives_nan_fails_closed(tmp_path):
+    weights = load_file(ASSETS / "detector.safetensors")
+    weights["head.bias"][0] = torch.nan
+    save_file(weights, tmp_path / "diverged.safetensors")
+    with pytest.raises(DefenseError, match="NaN"):
+        Defense(demo_network(), detector=tmp_path / "diverged.safetensors")(sample_pixels())
 
 
 def test_a_transplant_carries_what_was_removed_and_nothing_else_of_the_image():

@@ -88,13 +88,22 @@ def test_the_gateway_checks_a_rotatable_secret_and_forwards_little(demo_archive,
 
 @needs_nginx
 @pytest.mark.soak
-def test_a_damaged_archive_is_not_ready_though_ping_says_healthy(demo_archive, rewritten, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (("labels.json", b"dress", b"frock"), "the archive is damaged: labels.json"),
+        (("model-config.yaml", b"bands:", b"bnads:"), "unknown setting 'settings.bnads'; did you mean 'bands'?"),
+    ],
+)
+def test_a_bad_archive_is_not_ready_though_ping_says_healthy(
+    damage, message, demo_archive, rewritten, tmp_path, monkeypatch
+):
     monkeypatch.setattr(
         Server, "_wait_until_ready", lambda server, _: wait_for(lambda: "cannot start" in server.log.read_text())
     )
-    damaged = rewritten(demo_archive, "labels.json", b"dress", b"frock")
+    damaged = rewritten(demo_archive, *damage)
     with replicas(damaged, tmp_path, 1) as (server,), Gateway(tmp_path / "nginx", [server]).running() as gateway:
-        assert "litebd cannot start: the archive is damaged: labels.json" in server.log.read_text()
+        assert f"litebd cannot start: {message}" in server.log.read_text()
         assert local_session().get(f"http://127.0.0.1:{server.ports.inference}/ping").status_code == 200
         assert gateway.call("/ready").status_code == 503
 

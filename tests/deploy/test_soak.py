@@ -67,11 +67,14 @@ def test_a_worker_killed_under_load_fails_only_its_batch(demo_archive, tmp_path)
     with serving(demo_archive, tmp_path) as server, ThreadPoolExecutor(1) as pool:
         load = pool.submit(send, server, range(3000))
         time.sleep(1.5)
-        server.process().children()[0].kill()
+        (worker,) = server.process().children()
+        worker.kill()
+        assert not load.done()
         statuses = load.result()
         print(f"\n{dict(statuses)}")
         assert statuses["wrong"] == 0
         assert sum(count for status, count in statuses.items() if status >= 500) <= 32
+        assert server.process().children() != [worker]
         assert post(server, "demo", CLEAN).status_code == 200
 
 

@@ -36,14 +36,14 @@ def test_clean_and_triggered(cli, demo_archive, tmp_path):
 
 
 def test_unlabelled_clean_images_are_enough_and_labels_stay_text(cli, tmp_path):
-    (tmp_path / "labels.json").write_text(json.dumps([f'<script>"靴" {index}' for index in range(10)]))
+    (tmp_path / "labels.json").write_text(json.dumps([f'<script>"靴"\n{index}' for index in range(10)]))
     assert (
         cli("evaluate", build_demo(tmp_path, labels=tmp_path / "labels.json"), "--clean", DEMO / "samples").status == 0
     )
     assert "ca" not in figures(tmp_path)
     assert figures(tmp_path)["clean_changed"]["defended"]["hits"] == 4
     page = (tmp_path / "reports/demo.html").read_text()
-    assert "&lt;script&gt;&#34;靴&#34; 3" in page
+    assert "&lt;script&gt;&#34;靴&#34;\n3" in page
     assert "<script>" not in page
 
 

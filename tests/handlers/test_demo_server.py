@@ -11,6 +11,8 @@ import grpc
 import numpy as np
 import pytest
 import ts
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from litebd.bundle.server import local_session
@@ -75,7 +77,26 @@ def test_tokens_are_needed_and_outlast_a_year(demo_server):
     assert local_session().post(demo_server.url("demo"), CLEAN).status_code == 400
     keys = json.loads((demo_server.folder / "key_file.json").read_bytes())
     assert int(keys["inference"]["expiration time"][:4]) > time.gmtime().tm_year + 1
-    assert keys["inference"]["key"] not in demo_server.log.read_text()
+
+
+@given(st.binary(max_size=200), st.integers(0, len(CLEAN)), st.booleans())
+def test_any_bytes_give_a_result_or_a_4xx(demo_server, noise, start, rest):
+    response = post(demo_server, "demo", CLEAN[:start] + noise + CLEAN[start + len(noise) :] * rest)
+    assert response.status_code in (200, 400, 413, 415)
+    assert response.json().get("code", 200) == response.status_code
+
+
+def test_no_token_and_no_image_reaches_a_log(demo_server):
+    marker = b"private-pixels-0123456789"
+    for body in (TRIGGERED + marker, marker, b'{"data": "' + marker, b'{"data": "' + base64.b64encode(marker) + b'"}'):
+        post(demo_server, "demo", body)
+    demo_server.describe("demo")
+    time.sleep(0.3)
+    logs = b"".join(path.read_bytes() for path in (demo_server.folder / "logs").glob("*.log"))
+    keys = json.loads((demo_server.folder / "key_file.json").read_bytes())
+    assert b"demo" in logs
+    for secret in (marker, base64.b64encode(marker), b"IHDR", *(each["key"].encode() for each in keys.values())):
+        assert secret not in logs
 
 
 def test_only_the_management_api_describes_and_never_the_seed(demo_server):

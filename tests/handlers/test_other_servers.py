@@ -11,11 +11,25 @@ from urllib.parse import unquote
 import pytest
 import timm
 import torch
+from PIL import Image
 
 from litebd.bundle.opening import open_archive
 from litebd.bundle.server import Server, free_ports
 from litebd.errors import LiteBDError
-from tests.support import CLEAN, TRIGGERED, build_demo, encoded, photo, post, save_script, scrape, serving
+from tests.support import (
+    CLEAN,
+    TRIGGERED,
+    build_demo,
+    demo_network,
+    encoded,
+    photo,
+    post,
+    post_together,
+    save_script,
+    scrape,
+    serving,
+    wait_for,
+)
 
 
 @pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
@@ -29,7 +43,7 @@ def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_fil
         assert contents.read("upscaler.pth") == upscaler_files[upscaler].read_bytes()
 
 
-def test_odd_labels_an_audit_log_and_a_killed_worker(tmp_path):
+def test_odd_labels_an_audit_log_a_full_disk_and_a_killed_worker(tmp_path):
     labels = [f'{index} "靴"\nb: c, d|\\' for index in range(10)]
     (tmp_path / "labels.json").write_text(json.dumps(labels))
     archive = build_demo(tmp_path, labels=tmp_path / "labels.json", response="brief", audit_dir=str(tmp_path / "audit"))
@@ -43,10 +57,47 @@ def test_odd_labels_an_audit_log_and_a_killed_worker(tmp_path):
         entry = json.loads((tmp_path / "audit/litebd-current/requests.jsonl").read_text())
         assert entry["original_label"] == labels[3]
 
+        (tmp_path / "audit/litebd-current/requests.jsonl").unlink()
+        (tmp_path / "audit/litebd-current/requests.jsonl").symlink_to("/dev/full")
+        assert post(server, "demo", TRIGGERED).json()["label"] == labels[7]
+
         (worker,) = server.process().children()
         worker.kill()
         statuses = [post(server, "demo", CLEAN).status_code for _ in range(3)]
         assert statuses[1:] == [200, 200]
+
+
+FRAGILE = """
+import torch
+from litebd.suspect.small_cnn import small_cnn
+
+class Fragile(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = small_cnn(10)
+
+    def forward(self, pixels):
+        if len(pixels) > 16:
+            raise torch.OutOfMemoryError
+        if (pixels.amin((1, 2, 3)) == 1).any():
+            raise ValueError("white")
+        return self.network(pixels) * torch.where(pixels.amax((1, 2, 3)) == 0, torch.nan, 1)[:, None]
+"""
+
+
+def test_a_classifier_that_raises_gives_nan_or_runs_out_of_memory(cli, tmp_path):
+    (tmp_path / "model.py").write_text(FRAGILE)
+    torch.save(demo_network().state_dict(prefix="network."), tmp_path / "weights.pt")
+    flags = "--model=weights.pt --arch=model.py --name=m --input-size=28 --mean=0 --std=1 --trust-model-code"
+    assert cli("archive", *flags.split(), "--set=seed=demo").status == 0
+    white, black = (encoded(Image.new("L", (28, 28), level)) for level in (255, 0))
+    with serving(tmp_path / "model_store/m.mar", tmp_path, tuning={"maxBatchDelay": 200}) as server:
+        workers = server.process().children()
+        answers = [response.json() for response in post_together(server, "m", [white, black, *[CLEAN, TRIGGERED] * 12])]
+        assert [answer["code"] for answer in answers[:2]] == [500, 500]
+        assert [answer["class_index"] for answer in answers[2:]] == [7] * 24
+        wait_for(lambda: 'cause="defense_failed"' in scrape(server))
+        assert server.process().children() == workers
 
 
 def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):

@@ -105,15 +105,13 @@ def test_table_2_times_every_defense_without_remembering(reproduce, tmp_path, mo
     assert f"| ZIP | {rows['zip']['clean']:.3g} / " in (tmp_path / "docs/results.md").read_text()
 
 
-def test_tuning_writes_weights_that_the_rule_can_use(toy, data, upscaler_files, tmp_path, monkeypatch):
+def test_tuning_writes_weights_that_the_rule_can_use(toy, data, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "VICTIMS", [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")])
-    monkeypatch.setattr(tuning, "SIGNS", tuning.VICTIMS[1])
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
     monkeypatch.setattr(tuning.evidence, "DROPS", (-9, -9, -9))
     tuning.tune(
         victims.Workshop(data, epochs=1, max_steps=2),
-        str(upscaler_files["realesrgan"]),
         tmp_path / "weights.json",
         tmp_path / "ablation.json",
     )
