@@ -16,7 +16,7 @@ def trade_off(tables: Tables) -> Figure:
     lost, rates = [each.ca_lost for each in curve.values()], [each.asr for each in curve.values()]
     axes.plot(lost, rates, ".-", label="guarded, calibrated, by false_alarms")
     for share, x, y in zip(curve, lost, rates, strict=True):
-        axes.annotate(f"{share:.1%}", (x, y), xytext=(-27, -8), textcoords="offset points", fontsize=8)
+        axes.annotate(f"{share:.1%}", (x, y), xytext=(4, 3), textcoords="offset points", fontsize=7)
     others = [name for name in plan.OURS + plan.REALESRGAN + plan.SWINIR + plan.DIFFUSION if name != "calibrated"]
     for name, marker in zip(others, "X*s^DvPdph<>", strict=True):
         if found := tables.get("cifar10", attacks.PAPER, name):
