@@ -13,6 +13,7 @@ from torch.nn import functional as F
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # by tile size
 _WHOLE_SIDES = (1, 2, 4, 8)  # maps so small that one matrix transforms all their tiles
 _CACHED_PIXELS = 2048
+_FEWEST_CHANNELS = 128  # below this, the transforms cost more than they save
 _eye = partial(torch.eye, device="cpu")
 
 
@@ -20,7 +21,7 @@ def suits(layer: nn.Module) -> bool:
     if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros" or not layer.weight.is_cpu:
         return False
     geometry = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups)
-    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and min(layer.in_channels, layer.out_channels) >= 64
+    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and layer.in_channels >= _FEWEST_CHANNELS
 
 
 class Winograd(nn.Module):
