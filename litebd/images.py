@@ -16,7 +16,6 @@ from litebd.errors import ImageError, LiteBDError
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535
-MIN_INPUT_SIDE = 28  # of what a classifier takes; a request's image may be smaller
 # An allow-list: Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM")
 # HEIC and JPEG XL are listed so that a folder of them is reported, not skipped.

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from litebd.errors import LiteBDError
 
+MIN_INPUT_SIDE = 28  # of what a classifier takes; here because settings are read without importing torch
+
 
 class Validated(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)

@@ -16,7 +16,7 @@ from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
 from litebd.defense.upscalers import load_upscaler
 from litebd.errors import LiteBDError
-from litebd.images import MIN_INPUT_SIDE
+from litebd.validation import MIN_INPUT_SIDE
 
 # Raised whenever a rule's answers or the meaning of its threshold change.
 RULE_VERSION = 2

@@ -5,8 +5,7 @@ from typing import Literal, Self
 from PIL import Image
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from litebd.images import MIN_INPUT_SIDE
-from litebd.validation import Validated
+from litebd.validation import MIN_INPUT_SIDE, Validated
 
 Interpolation = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 MAX_INPUT_SIDE = 2048
