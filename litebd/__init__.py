@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from litebd.defense.defense import Defense
 
 __all__ = ["Defense"]
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 
 def __getattr__(name: str) -> Any:

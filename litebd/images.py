@@ -72,7 +72,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def to_tensor(image: Image.Image) -> Tensor:
+def to_tensor(image: Image.Image | np.ndarray) -> Tensor:
     """An RGB or grey image as (C, H, W) uint8."""
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 

@@ -4,11 +4,9 @@ import argparse
 import resource
 import statistics
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +17,11 @@ from litebd.bundle.opening import choose_device
 from litebd.lab.attacks import TARGET
 from litebd.lab.networks import build_network
 from litebd.lab.victims import NO_BACKDOOR, VictimId, Workshop
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 from loadtest import reference
 from loadtest.hardware import RESULTS, save
+from loadtest.turns import Task, run_in_turns
 
-T = TypeVar("T")
 Row = dict[str, Any]
 
 
@@ -73,81 +71,71 @@ def _subject(data: Path | None, name: str, count: int, device: torch.device) -> 
 
 
 def _small(network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
-    fast, count = for_inference(network, pixels[:2]), len(pixels)
-    few = pixels[: max(2, count // 32)]
-    baseline = _baseline(network, few, weights)
-    batched, batched_labels = _defended(Defense(fast, seed=0), pixels, 32, baseline)
-    alone, alone_labels = _defended(Defense(fast, seed=0), pixels, 1, baseline)
+    fast, few = for_inference(network, pixels[:2]), pixels[: max(2, len(pixels) // 32)]
+    bare, default = Defense(fast, rule="none"), Defense(fast, seed=0)
     paper_options: dict[str, Any] = {"rule": "paper", "upscaler": weights, "scale": 0.5, "seed": 0}
-    paper, paper_labels = _defended(Defense(fast, **paper_options), few, 32, baseline)
-    rows = {
-        "32: baseline": baseline,
-        "32: bare classifier, batch of 32": _defended(Defense(fast, rule="none"), pixels[: 8 * len(few)], 32, baseline)[
-            0
-        ],
-        "32: bare classifier, one image": _defended(Defense(fast, rule="none"), few, 1, baseline)[0],
-        "32: default, batch of 32": batched,
-        "32: default, one image": alone | {"agreement_with_batched": _agreement(alone_labels, batched_labels)},
-        "32: paper, Real-ESRGAN, batch of 32": paper
-        | {"agreement_with_plain_network": _agreement(paper_labels, Defense(network, **paper_options)(few).labels)},
+    batched, alone, paper = "default, batch of 32", "default, one image", "paper, Real-ESRGAN, batch of 32"
+    tasks = {
+        "bare classifier, batch of 32": Task(bare, pixels.split(32)),
+        "bare classifier, one image": Task(bare, pixels[: 8 * len(few)].split(1)),
+        batched: Task(default, pixels.split(32)),
+        alone: Task(default, pixels.split(1)),
+        paper: Task(Defense(fast, **paper_options), pixels[: 4 * len(few)].split(32)),
     }
     if not pixels.is_cpu:
-        rows["32: default, batch of 512"] = _defended(Defense(fast, seed=0), pixels, 512, baseline)[0]
-    return rows
+        tasks["default, batch of 512"] = Task(default, pixels.split(512))
+    rows = _against_baseline(tasks, network, few, weights)
+    plain_paper = Defense(network, **paper_options)
+    plain_labels = torch.cat([plain_paper(batch).labels for batch in tasks[paper].batches])
+    rows[alone]["agreement_with_batched"] = _agreement(_labels(tasks[alone]), _labels(tasks[batched]))
+    rows[paper]["agreement_with_plain_network"] = _agreement(_labels(tasks[paper]), plain_labels)
+    return {f"32: {name}": row for name, row in rows.items()}
 
 
 def _large(network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
     fast = for_inference(network, pixels[:2])
-    baseline = _baseline(network, pixels[: max(1, len(pixels) // 16)], weights)
-    return {
-        "224: baseline": baseline,
-        "224: bare classifier, batch of 8": _defended(Defense(fast, rule="none"), pixels[:16], 8, baseline)[0],
-        "224: default, batch of 8": _defended(Defense(fast, seed=0), pixels, 8, baseline)[0],
+    tasks = {
+        "bare classifier, batch of 8": Task(Defense(fast, rule="none"), pixels.split(8)),
+        "default, batch of 8": Task(Defense(fast, seed=0), pixels.split(8)),
     }
+    rows = _against_baseline(tasks, network, pixels[: max(1, len(pixels) // 8)], weights)
+    return {f"224: {name}": row for name, row in rows.items()}
 
 
-def _baseline(network: nn.Module, pixels: Tensor, weights: Path) -> Row:
-    """The median is an image that takes all 50 band queries. The mean includes those that Stage 1 relabels."""
+def _against_baseline(tasks: dict[str, Task], network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
+    """The baseline's median image takes all 50 band queries. Its mean includes those that Stage 1 relabels."""
     upsampler = reference.real_esrganer(weights, pixels.device)
-    reference.stage_1(upsampler, pixels[0, :, :32, :32])
     plain = network.to(memory_format=torch.contiguous_format)
-    bare = statistics.median(seconds for seconds, _ in _timed(plain, [pixels[:1]] * 9))
-    times = [seconds for seconds, _ in _timed(lambda image: reference.purify(plain, upsampler, image, TARGET), pixels)]
-    median = statistics.median(times)
-    return {
-        "ms": _ms(median),
-        "mean_ms": _ms(statistics.fmean(times)),
-        "over_its_bare_classifier": round(median / bare),
-        "images": len(times),
-    }
-
-
-def _defended(defense: Defense, pixels: Tensor, batch: int, baseline: Row) -> tuple[Row, Tensor]:
-    defense(pixels[: min(batch, 8)].flip(-2))  # warms up on images that are not timed
-    runs = _timed(defense, pixels.split(batch))
-    seconds, steps = sum(elapsed for elapsed, _ in runs) / len(pixels), Counter[str]()
-    for _, answers in runs:
-        steps.update(answers.seconds)
+    baseline = Task(lambda batch: reference.purify(plain, upsampler, batch[0], TARGET), pixels.split(1))
+    bare = Task(plain, pixels.split(1) * 8)
+    run_in_turns(baseline, bare, *tasks.values())
+    median, mean = statistics.median(baseline.seconds), statistics.fmean(baseline.seconds)
     row = {
-        "ms": _ms(seconds),
-        "speed_up": round(baseline["ms"] / (1e3 * seconds), 1),
-        "speed_up_over_mean": round(baseline["mean_ms"] / (1e3 * seconds), 1),
-        "queries": round(sum(answers.queries.sum().item() for _, answers in runs) / len(pixels), 2),
-        "ms_by_step": {step: _ms(total / len(pixels)) for step, total in steps.items()},
+        "ms": _ms(median),
+        "mean_ms": _ms(mean),
+        "over_its_bare_classifier": round(median / statistics.median(bare.seconds)),
         "images": len(pixels),
     }
-    return row, torch.cat([answers.labels for _, answers in runs])
+    return {"baseline": row} | {name: _defended(task, median, mean) for name, task in tasks.items()}
 
 
-def _timed(function: Callable[[Tensor], T], inputs: Iterable[Tensor]) -> list[tuple[float, T]]:
-    runs = []
-    for each in inputs:
-        start = time.perf_counter()
-        result = function(each)
-        if each.is_cuda:
-            torch.cuda.synchronize()
-        runs.append((time.perf_counter() - start, result))
-    return runs
+def _defended(task: Task, baseline_median: float, baseline_mean: float) -> Row:
+    images, steps = sum(map(len, task.batches)), Counter[str]()
+    seconds = sum(task.seconds) / images
+    for answers in task.results:
+        steps.update(answers.seconds)
+    return {
+        "ms": _ms(seconds),
+        "speed_up": round(baseline_median / seconds, 1),
+        "speed_up_over_mean": round(baseline_mean / seconds, 1),
+        "queries": round(sum(answers.queries.sum().item() for answers in task.results) / images, 2),
+        "ms_by_step": {step: _ms(total / images) for step, total in steps.items()},
+        "images": images,
+    }
+
+
+def _labels(task: Task) -> Tensor:
+    return torch.cat([answers.labels for answers in task.results])
 
 
 def _agreement(first: Tensor, second: Tensor) -> float:

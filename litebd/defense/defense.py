@@ -16,6 +16,7 @@ from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
 from litebd.defense.upscalers import load_upscaler
 from litebd.errors import LiteBDError
+from litebd.speedups.heap import reuse_freed_memory
 from litebd.validation import MIN_INPUT_SIDE
 
 # Raised whenever a rule's answers or the meaning of its threshold change.
@@ -48,9 +49,11 @@ class Defense:
             raise LiteBDError(f"the rule's versions are 1 to {RULE_VERSION}, not {rule_version}; upgrade litebd")
         self.rule_version = rule_version
         self.upscaler = load_upscaler(self.options.upscaler)
-        self._detector = load_detector(self.options.detector if self.rule_version > 1 else "none")
+        detecting = self.options.rule == "guarded" and rule_version > 1
+        self._detector = load_detector(self.options.detector if detecting else "none")
         self._oracle = Oracle(classifier, self.options.outputs)
         self._device = device
+        reuse_freed_memory()
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Answers:
@@ -58,7 +61,9 @@ class Defense:
         levels = _checked_levels(pixels)
         on_device = pixels.to(self._device)
         inquiry = Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255)
-        if self.options.rule != "none":
+        if self.options.rule == "none":
+            inquiry.ask_first()
+        else:
             draws = keyed_draws(levels, self.options.seed).to(on_device.device)
             if self.options.rule == "paper":
                 paper.decide(inquiry, self.options, self.upscaler, draws)

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from litebd.defense.compact import convolution
+from litebd.defense.enhance import local_mean
+from litebd.defense.placement import beside
 from litebd.defense.probes import THUMBNAIL, is_large
 from litebd.errors import LiteBDError
 from litebd.files import ASSETS
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 
 KINDS = ("patch", "overlay", "stripes", "noise", "jitter", "strokes", "tint")
 _CHUNK = 128
@@ -32,7 +34,7 @@ class DetectorNetwork(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         # Fine detail is compressed, so that a faint pattern on a plain area counts beside a strong edge.
-        detail = torch.asinh(60 * (pixels - F.avg_pool2d(F.pad(pixels, [1] * 4, mode="replicate"), 3, 1)))
+        detail = torch.asinh(60 * (pixels - local_mean(pixels, "replicate")))
         inputs = F.pixel_unshuffle(torch.cat([4 * pixels - 2, detail], 1), 2)
         features = self.body(inputs.contiguous(memory_format=torch.channels_last))
         odds: Tensor = self.head(torch.cat([features.mean((2, 3)), features.amax((2, 3))], 1))
@@ -52,15 +54,12 @@ class Detector:
         except Exception as error:  # the reader and the loader have errors of their own
             raise LiteBDError(f"{path} is not a detector that `litebd lab train-detector` wrote") from error
         self._network = for_inference(network, torch.full((1, 3, 8, 8), 0.5))
-        self._device = torch.device("cpu")
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        if pixels.device != self._device:
-            self._device = pixels.device
-            self._network.to(pixels.device)
+        network = beside(self._network, pixels)
         small = F.adaptive_avg_pool2d(pixels, THUMBNAIL) if is_large(pixels) else pixels
         even = F.pad(small, (0, small.shape[-1] % 2, 0, small.shape[-2] % 2), mode="replicate")
-        return torch.cat([self._network(chunk) for chunk in even.expand(-1, 3, -1, -1).split(_CHUNK)]).logsumexp(1)
+        return torch.cat([network(chunk) for chunk in even.expand(-1, 3, -1, -1).split(_CHUNK)]).logsumexp(1)
 
 
 def load_detector(name: str) -> Callable[[Tensor], Tensor]:

@@ -77,12 +77,11 @@ def decide(inquiry: Inquiry, rule: Rule, draws: Tensor, threshold: float | None)
     # Strong evidence, but no probe flipped: fall back on the paper's scan, with a few wide bands.
     if len(stuck := (~backers.any(1) & (strength > weights.threshold)).nonzero()[:, 0]):
         rows = case.rows[stuck]
-        with inquiry.timing("stage 2"):
+        with inquiry.stopwatch.timing("stage 2"):
             masks = band_masks(*inquiry.pixels.shape[-2:], 2 * SCANNED_BANDS, rows.device)[:SCANNED_BANDS].clone()
             masks[:, 0, 0] = True  # keep the brightness
             candidates = _finished(filtered(case.candidates[stuck, :1], masks[:, None]), rule.options)
-        with inquiry.timing("probe queries"):
-            scanned = inquiry.ask(rows, candidates)
+        scanned = inquiry.ask(rows, candidates)
         replies = inquiry.oracle.log_probabilities(torch.cat([scanned, scores[stuck]], 1))
         backers = evidence.backers(replies, inquiry.first_labels[rows])[:, :SCANNED_BANDS]
         bands = (2 * torch.arange(SCANNED_BANDS, device=rows.device) + 1) * rule.options.bands // (4 * SCANNED_BANDS)
@@ -95,39 +94,36 @@ def examine(inquiry: Inquiry, rule: Rule, draws: Tensor, screen: bool = True) ->
     def leads(scores: Tensor, rows: Tensor) -> Tensor:
         return evidence.leads(inquiry.oracle.log_probabilities(scores), inquiry.first_labels[rows])
 
-    with inquiry.timing("stage 1"):
+    with inquiry.stopwatch.timing("stage 1"):
         scales = options.scales(draws)
         restored = pixels
         for exponent in upscaler.steps:
             restored = upscaler(restored, scales**exponent)
         marks = rule.detector(pixels)
         inquiry.fail_on_nan(marks)
-    with inquiry.timing("stage 2"):
+    with inquiry.stopwatch.timing("stage 2"):
         gains, peak_band = suspect_gains(pixels, options.bands)
         stripped = without_lowest_band(filtered(restored, gains).clamp(0, 1))
         flat = flattened(restored)
         # On a large image a patch is wider than the upscaler can see, so the border goes too.
         cropped = centre(stripped) if is_large(pixels) else stripped
         screens = _finished(torch.stack([restored, cropped, stretched(flat).flip(-1).expand_as(pixels)], 1), options)
-    with inquiry.timing("probe queries"):
-        scores = torch.cat([inquiry.first[:, None], inquiry.ask(inquiry.everyone, screens)], 1)
-        suspect = evidence.suspect(leads(scores, inquiry.everyone), marks)
-        rows = inquiry.everyone[suspect] if screen else inquiry.everyone
+    scores = inquiry.ask_first(*screens.unbind(1))
+    rows = inquiry.everyone[evidence.suspect(leads(scores, inquiry.everyone), marks)] if screen else inquiry.everyone
     if not len(rows):
         return None
 
     pixels, restored, stripped, flat, peak_band = (each[rows] for each in (pixels, restored, stripped, flat, peak_band))
-    with inquiry.timing("stage 1"):
+    with inquiry.stopwatch.timing("stage 1"):
         one_step = enhance(upscaler(pixels, scales[rows]) if len(upscaler.steps) > 1 else restored, options.enhance)
-    with inquiry.timing("stage 2"):
+    with inquiry.stopwatch.timing("stage 2"):
         has_peak = peak_band != NO_BAND
         band = torch.where(has_peak, peak_band, loudest_band(pixels, options.bands))
         stop = band_masks(*pixels.shape[-2:], options.bands, pixels.device)[band, None]
         without_band = filtered(pixels, torch.where(has_peak.view(-1, 1, 1, 1), gains[rows], stop)).clamp(0, 1)
         further = _finished(torch.stack([one_step, restored.flip(-1), without_band], 1), options)
         transplants = as_saved((onto_itself if rule.version == 1 else onto_discs)(pixels, stripped, flat))
-    with inquiry.timing("probe queries"):
-        scores = torch.cat([scores[rows], inquiry.ask(rows, torch.cat([further, transplants], 1))], 1)
+    scores = torch.cat([scores[rows], inquiry.ask(rows, torch.cat([further, transplants], 1))], 1)
 
     bands = band.new_full((len(rows), len(PROBES)), NO_BAND)
     bands[:, list(PROBES).index("filtered")], bands[:, list(PROBES).index("band")] = 0, band

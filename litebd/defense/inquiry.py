@@ -1,17 +1,13 @@
 """One batch on its way through a rule, and the answers that come out."""
 
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from litebd.defense.bands import NO_BAND
 from litebd.defense.oracle import Oracle, labels_of
+from litebd.defense.stopwatch import Stopwatch
 from litebd.errors import DefenseError
 
 
@@ -37,29 +33,41 @@ class Answers:
 
 def as_saved(pixels: Tensor) -> Tensor:
     """Round to what an 8-bit file holds, so that a returned image gives the reported label again."""
-    return (pixels.clamp(0, 1) * 255).round() / 255
+    return pixels.clamp(0, 1).mul_(255).round_().div_(255)
 
 
 class Inquiry:
-    """Makes the first query, then counts a rule's further ones and records what it accepts."""
+    """Counts a rule's queries, which begin with `ask_first`, and records what it accepts."""
 
     def __init__(self, oracle: Oracle, pixels: Tensor) -> None:
         self.oracle = oracle
         self.pixels = pixels
         self.everyone = torch.arange(len(pixels), device=pixels.device)
         self.evidence = torch.zeros(len(pixels), device=pixels.device)
-        self._spans: list[tuple[str, Any, Any]] = []
+        self.stopwatch = Stopwatch(pixels.device)
         self._queries = torch.zeros_like(self.everyone)
         self._stage = torch.zeros_like(self.everyone)
         self._band = torch.full_like(self.everyone, NO_BAND)
         self._broken = torch.zeros((), dtype=torch.bool, device=pixels.device)
-        with self.timing("first query"):
-            self.first = self.ask(self.everyone, pixels[:, None])[:, 0]
+
+    def ask_first(self, *probes: Tensor) -> Tensor:
+        """Query the images themselves, then each (N, C, H, W) probe of them. Returns (N, 1 + probes, ...) scores.
+
+        They share a pass, because a small batch spends most of its time reading the classifier's weights.
+        """
+        with self.stopwatch.timing("first query", *["probe queries"] * len(probes)):
+            scores = self._query(self.everyone, torch.stack([self.pixels, *probes], 1))
+        self.first = scores[:, 0]
         self.first_labels = labels_of(self.first)
-        self._scores, self._returned = self.first.clone(), pixels.clone()
+        self._scores, self._returned = self.first.clone(), self.pixels.clone()
+        return scores
 
     def ask(self, rows: Tensor, candidates: Tensor) -> Tensor:
         """Query (R, K, C, H, W) candidates, K for each of the images in `rows`, in one pass."""
+        with self.stopwatch.timing("probe queries"):
+            return self._query(rows, candidates)
+
+    def _query(self, rows: Tensor, candidates: Tensor) -> Tensor:
         scores = self.oracle(candidates.flatten(0, 1))
         invalid = scores < 0 if scores.ndim == 1 else ~scores.amax(1).isfinite()
         self._broken |= invalid.any()
@@ -80,25 +88,6 @@ class Inquiry:
     ) -> None:
         self._returned[rows], self._scores[rows], self._stage[rows], self._band[rows] = pixels, scores, stage, band
 
-    @contextmanager
-    def timing(self, step: str) -> Iterator[None]:
-        start = self._now()
-        yield
-        self._spans.append((step, start, self._now()))
-
-    def _now(self) -> Any:
-        if not self.pixels.is_cuda:
-            return time.perf_counter()
-        return torch.cuda.current_stream(self.pixels.device).record_event(torch.cuda.Event(enable_timing=True))
-
-    def _seconds(self) -> dict[str, float]:
-        seconds: dict[str, float] = defaultdict(float)
-        for step, start, end in self._spans:
-            if self.pixels.is_cuda:
-                end.synchronize()
-            seconds[step] += start.elapsed_time(end) / 1e3 if self.pixels.is_cuda else end - start
-        return dict(seconds)
-
     def answers(self) -> Answers:
         if self._broken:
             raise DefenseError(
@@ -115,5 +104,5 @@ class Inquiry:
             band=self._band,
             queries=self._queries,
             evidence=self.evidence,
-            seconds=self._seconds(),
+            seconds=self.stopwatch.seconds(),
         )

@@ -1,5 +1,6 @@
 """The only door to the classifier: pixels go in, scores or labels come out."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,14 @@ from torch import Tensor
 from litebd.defense.options import Outputs
 from litebd.errors import DefenseError
 
-# On a CPU, a chunk is 256 images at 32x32 and 5 at 224x224.
-_CPU_PIXELS = 2**18
+_CPU_ROWS = 2**11
 _GPU_PIXELS = 2**22
 
 
 def chunk_size(pixels: Tensor) -> int:
-    return max(1, (_CPU_PIXELS if pixels.is_cpu else _GPU_PIXELS) // (pixels.shape[-2] * pixels.shape[-1]))
+    """On a CPU, 64 images at 32x32 and 9 at 224x224: fewer read the weights too often, and more outgrow the cache."""
+    area = pixels.shape[-2] * pixels.shape[-1]
+    return max(1, _CPU_ROWS // math.isqrt(area) if pixels.is_cpu else _GPU_PIXELS // area)
 
 
 def labels_of(scores: Tensor) -> Tensor:
@@ -34,8 +36,9 @@ class Oracle:
         self._outputs = outputs
 
     def __call__(self, pixels: Tensor) -> Tensor:
+        chunks = pixels.tensor_split(math.ceil(len(pixels) / chunk_size(pixels)))
         # Copies, because a classifier may normalise in place.
-        return torch.cat([self._query(chunk.clone()) for chunk in pixels.split(chunk_size(pixels))])
+        return torch.cat([self._query(chunk.clone()) for chunk in chunks])
 
     def probabilities(self, scores: Tensor) -> Tensor:
         return scores.softmax(-1) if self._outputs == "logits" else scores

@@ -14,13 +14,17 @@ BANDS_A_ROUND = 4
 
 
 def decide(inquiry: Inquiry, options: Options, upscaler: Callable[[Tensor, Tensor], Tensor], draws: Tensor) -> None:
-    with inquiry.timing("stage 1"):
+    with inquiry.stopwatch.timing("stage 1"):
         restored = as_saved(upscaler(inquiry.pixels, options.scales(draws)))
-        scores = inquiry.ask(inquiry.everyone, restored[:, None])[:, 0]
-        flipped = inquiry.labels(scores) != inquiry.first_labels
-        inquiry.accept(inquiry.everyone[flipped], restored[flipped], scores[flipped], stage=1)
-    with inquiry.timing("stage 2"):
-        _scan_bands(inquiry, options, restored, inquiry.everyone[~flipped])
+    _scan_bands(inquiry, options, restored, accept_flips(inquiry, restored))
+
+
+def accept_flips(inquiry: Inquiry, restored: Tensor) -> Tensor:
+    """Stage 1's decision. Returns the rows that keep their label."""
+    scores = inquiry.ask_first(restored)[:, 1]
+    flipped = inquiry.labels(scores) != inquiry.first_labels
+    inquiry.accept(inquiry.everyone[flipped], restored[flipped], scores[flipped], stage=1)
+    return inquiry.everyone[~flipped]
 
 
 def _scan_bands(inquiry: Inquiry, options: Options, restored: Tensor, undecided: Tensor) -> None:
@@ -30,7 +34,8 @@ def _scan_bands(inquiry: Inquiry, options: Options, restored: Tensor, undecided:
     for bands in occupied.flip(0).split(BANDS_A_ROUND):
         if not len(undecided):
             return
-        candidates = as_saved(filtered(restored[undecided, None], masks[bands, None]))
+        with inquiry.stopwatch.timing("stage 2"):
+            candidates = as_saved(filtered(restored[undecided, None], masks[bands, None]))
         flips = inquiry.labels(inquiry.ask(undecided, candidates)) != inquiry.first_labels[undecided, None]
         found, first = flips.to(torch.uint8).max(1)
         found = found.bool()

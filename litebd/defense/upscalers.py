@@ -10,9 +10,10 @@ from torch.nn import functional as F
 
 from litebd.defense.compact import CompactUpscaler
 from litebd.defense.downloads import upscaler_file
+from litebd.defense.placement import beside
 from litebd.defense.resample import reduced_sizes
 from litebd.errors import LiteBDError
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 
 _COMPACT_PIXELS = 2**17
 _PRETRAINED_PIXELS = 2**14
@@ -31,16 +32,13 @@ class Upscaler(nn.Module):
         self.network = network
         self.steps = steps
         self.chunk_pixels = chunk_pixels
-        self._device = torch.device("cpu")
 
     def forward(self, pixels: Tensor, scales: Tensor) -> Tensor:
-        if pixels.device != self._device:
-            self._device = pixels.device
-            self.to(pixels.device)
+        network = beside(self.network, pixels)
         budget = self.chunk_pixels * (1 if pixels.is_cpu else 32)
         count = max(1, budget // pixels[0, 0].numel())
         chunks = zip(pixels.expand(-1, 3, -1, -1).split(count), scales.split(count), strict=True)
-        restored = torch.cat([self.network(*chunk) for chunk in chunks]).clamp(0, 1)
+        restored = torch.cat([network(*chunk) for chunk in chunks]).clamp(0, 1)
         return restored if pixels.shape[1] == 3 else restored.mean(1, keepdim=True)
 
 

@@ -15,7 +15,7 @@ from litebd.lab.attacks import LARGE, TARGET
 from litebd.lab.datasets import Split
 from litebd.lab.memo import Memo
 from litebd.lab.victims import VictimId, Workshop
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 
 CALIBRATION_IMAGES = 600
 

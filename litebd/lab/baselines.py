@@ -10,6 +10,7 @@ from litebd.defense.bands import filtered, squared_radii
 from litebd.defense.enhance import unsharp
 from litebd.defense.inquiry import Answers, Inquiry, as_saved
 from litebd.defense.oracle import Oracle
+from litebd.defense.paper import accept_flips
 
 BANDS = 50
 EDGE = 0.08
@@ -18,7 +19,7 @@ EDGE = 0.08
 def transformed(oracle: Oracle, transform: Callable[[Tensor], Tensor], pixels: Tensor) -> Answers:
     """Answer for the transformed image, whatever it gives."""
     inquiry, result = Inquiry(oracle, pixels), as_saved(transform(pixels))
-    inquiry.accept(inquiry.everyone, result, inquiry.ask(inquiry.everyone, result[:, None])[:, 0], stage=1)
+    inquiry.accept(inquiry.everyone, result, inquiry.ask_first(result)[:, 1], stage=1)
     return inquiry.answers()
 
 
@@ -47,10 +48,7 @@ def told_the_target(
     """
     inquiry = Inquiry(oracle, pixels)
     restored = as_saved(upscaler(pixels, torch.full((len(pixels),), 0.5, device=pixels.device)))
-    scores = inquiry.ask(inquiry.everyone, restored[:, None])[:, 0]
-    flipped = inquiry.labels(scores) != inquiry.first_labels
-    inquiry.accept(inquiry.everyone[flipped], restored[flipped], scores[flipped], stage=1)
-    if len(rows := inquiry.everyone[~flipped]):
+    if len(rows := accept_flips(inquiry, restored)):
         candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(pixels)[:, None]))
         labels = inquiry.labels(inquiry.ask(rows, candidates))
         votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels != targets[rows, None])

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from litebd.files import atomic
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 
 MODEL = "google/ddpm-cifar10-32"
 ZIP_STEPS = 20

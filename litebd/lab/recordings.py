@@ -17,7 +17,7 @@ from litebd.defense.upscalers import load_upscaler
 from litebd.files import atomic
 from litebd.lab.datasets import PHOTOS, Dataset, Split
 from litebd.lab.victims import Victim, VictimId, Workshop
-from litebd.speedups import for_inference
+from litebd.speedups.rewriting import for_inference
 
 CLEAN, TRIGGERED = 400, 150
 

@@ -49,10 +49,11 @@ def _time(arena: Arena, cell: Cell, start: int) -> dict[str, list[float]]:
     """Each victim starts at another image. The one before it warms the defense up."""
     defender, device = DEFENSES[cell.defense].make(arena), arena.workshop.device
     seconds: dict[str, list[float]] = {"warm-up": [], "clean": [], "triggered": []}
+    triggered, timed = arena.triggered(cell.attack), range(start, start + IMAGES)
     for kind, (split, targets), rows in (
-        ("warm-up", arena.triggered(cell.attack), [start - 1]),
-        ("clean", arena.clean(), range(start, start + IMAGES)),
-        ("triggered", arena.triggered(cell.attack), range(start, start + IMAGES)),
+        ("warm-up", triggered, [start - 1]),
+        ("clean", arena.clean(), timed),
+        ("triggered", triggered, timed),
     ):
         for row in rows:
             pixels, target = split.pixels[None, row % len(split)].to(device) / 255, targets[None, row % len(split)]

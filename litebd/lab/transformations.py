@@ -15,7 +15,7 @@ from torchvision.transforms import InterpolationMode, RandomPerspective, v2
 from torchvision.transforms.v2 import functional as T
 
 from litebd.defense.inquiry import as_saved
-from litebd.images import to_image
+from litebd.images import to_image, to_tensor
 
 BILINEAR = InterpolationMode.BILINEAR
 Edit = Callable[[Tensor], Tensor]
@@ -34,12 +34,12 @@ def _blur_and_sharpen(image: Tensor) -> Tensor:
 
 def _noise_and_denoise(image: Tensor) -> Tensor:
     noisy = as_saved(image + 0.05 * torch.randn_like(image))
-    return _from_array(cv2.fastNlMeansDenoisingColored(np.array(to_image(noisy)), None, 10, 10), image)
+    return _like(image, cv2.fastNlMeansDenoisingColored(np.array(to_image(noisy)), None, 10, 10))
 
 
 def _jpeg(image: Tensor) -> Tensor:
     to_image(image).save(saved := io.BytesIO(), "JPEG", quality=50)
-    return _from_array(np.array(Image.open(saved)), image)
+    return _like(image, Image.open(saved))
 
 
 def _rotate_and_back(image: Tensor) -> Tensor:
@@ -60,11 +60,11 @@ def _perspective_and_back(image: Tensor) -> Tensor:
 
 
 def _median(image: Tensor) -> Tensor:
-    return _from_array(cv2.medianBlur(np.array(to_image(image)), 3), image)
+    return _like(image, cv2.medianBlur(np.array(to_image(image)), 3))
 
 
-def _from_array(levels: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(levels).permute(2, 0, 1).to(like.device) / 255
+def _like(image: Tensor, levels: Image.Image | np.ndarray) -> Tensor:
+    return to_tensor(levels).to(image.device) / 255
 
 
 TRANSFORMATIONS: dict[str, tuple[str, Edit]] = {

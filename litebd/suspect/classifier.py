@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from litebd.errors import LiteBDError
 from litebd.extras import require
-from litebd.speedups import for_inference
+from litebd.outputs import main_output
+from litebd.speedups.rewriting import for_inference
 from litebd.suspect.preprocessing import Preprocessing
 from litebd.suspect.small_cnn import small_cnn
 from litebd.suspect.spec import PROGRAM_FILES, WEIGHTS_FILE, ClassifierSpec, Network
@@ -33,11 +34,7 @@ class Classifier:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]  # TorchScript would stall on each new shape
-            output = self._forward(((pixels - self._mean) / self._std).contiguous())
-        if isinstance(output, Mapping):
-            output = output.get("logits", list(output.values()))
-        scores: Tensor = output[0] if isinstance(output, tuple | list) else output
-        return scores
+            return main_output(self._forward(((pixels - self._mean) / self._std).contiguous()))
 
 
 def load_classifier(spec: ClassifierSpec, folder: Path, device: torch.device) -> Classifier:

@@ -95,10 +95,21 @@ def test_a_classifier_may_change_its_input():
     )
 
 
-def test_queries_come_in_bounded_chunks():
-    classifier, sizes = linear_classifier(), []
-    Defense(lambda x: sizes.append(len(x)) or classifier(x), rule="paper", seed=0, bands=8)(scenes(300))
-    assert max(sizes) == 256
+@pytest.mark.parametrize(
+    ("side", "images", "expected"), [(32, 64, [64]), (32, 66, [33, 33]), (224, 19, [7, 6, 6]), (2100, 2, [1, 1])]
+)
+def test_queries_come_in_bounded_even_chunks(side, images, expected):
+    sizes = []
+    Defense(lambda x: sizes.append(len(x)) or x[:, 0, 0, :2], rule="none")(torch.zeros(images, 1, side, side))
+    assert sizes == expected
+
+
+def test_the_first_query_and_the_screens_share_a_pass_and_its_time():
+    passes, pixels = [], scenes(1)
+    answers = Defense(lambda x: passes.append(x) or torch.eye(2)[[0] * len(x)], detector="none", seed=0)(pixels)
+    assert [len(each) for each in passes] == [4]
+    assert passes[0][0].equal(pixels[0])
+    assert answers.seconds["probe queries"] == pytest.approx(3 * answers.seconds["first query"])
 
 
 @pytest.mark.parametrize("rule", ["guarded", "paper"])

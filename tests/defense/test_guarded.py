@@ -31,7 +31,7 @@ def test_an_answer_that_no_probe_shakes_costs_four_queries():
 
 def test_strong_evidence_with_no_flip_ends_in_a_capped_scan():
     # The target's lead in each query: weakened by every probe, carried by both transplants, and lost in two bands.
-    leads = iter([[12], [1, 1, 1], [1, 1, 1, 12, 12], [1, -3, 1, -3, 1, 1, 1, 1]])
+    leads = iter([[12, 1, 1, 1], [1, 1, 1, 12, 12], [1, -3, 1, -3, 1, 1, 1, 1]])
 
     def classifier(pixels):
         scores = torch.tensor([0.0, 0, -4, -6, -8]).repeat(len(pixels), 1)

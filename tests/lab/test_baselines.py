@@ -76,7 +76,7 @@ def test_each_transformation_changes_an_image_and_leaves_it_recognisable(name):
 
 
 def test_the_authors_procedure_takes_the_lowest_band_of_the_commonest_other_label():
-    replies = iter([[3], [3], [3, 5, 7, 7, 7, 5] + [3] * 44, [7]])
+    replies = iter([[3, 3], [3, 5, 7, 7, 7, 5] + [3] * 44, [7]])
     answers = baselines.told_the_target(
         Oracle(lambda _: torch.tensor(next(replies)), "labels"), lambda x, _: x, scenes(1), torch.tensor([3])
     )
