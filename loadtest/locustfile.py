@@ -17,7 +17,7 @@ from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
 SAMPLES = Path(__file__).parents[1] / "litebd" / "assets" / "demo" / "samples"
-SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp"}
+SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm"}
 
 images: dict[str, list[bytes]] = {}
 counts: Counter[str] = Counter()

@@ -49,8 +49,7 @@ class Defense:
             raise LiteBDError(f"the rule's versions are 1 to {RULE_VERSION}, not {rule_version}; upgrade litebd")
         self.rule_version = rule_version
         self.upscaler = load_upscaler(self.options.upscaler)
-        detecting = self.options.rule == "guarded" and rule_version > 1
-        self._detector = load_detector(self.options.detector if detecting else "none")
+        self._detector = load_detector(self.options.detector if rule_version > 1 else "none")
         self._oracle = Oracle(classifier, self.options.outputs)
         self._device = device
         reuse_freed_memory()

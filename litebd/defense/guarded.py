@@ -23,7 +23,6 @@ PROBES = {"restored": 1, "filtered": 2, "flattened": 2, "one step": 1, "mirrored
 QUERIES = ("first", *PROBES, "what filtering removed", "what flattening removed")
 HARSHEST_FIRST = ("flattened", "mirrored", "filtered", "one step", "restored", "band")
 SCANNED_BANDS = 8
-MOST_QUERIES = len(QUERIES) + SCANNED_BANDS
 
 
 @dataclass(frozen=True)

@@ -135,10 +135,10 @@ class Workshop:
     def _stage1(self, pixels: Tensor) -> Tensor:
         """What an attacker who has the shipped upscaler, but not the seed, can train through."""
         scales = torch.empty(len(pixels), device=pixels.device).uniform_(0.45, 0.9)
-        restored: Tensor = _compact(self.device)(pixels, scales)
+        restored: Tensor = _compact()(pixels, scales)
         return restored
 
 
 @cache
-def _compact(device: str) -> nn.Module:
-    return load_upscaler("compact").to(device)
+def _compact() -> nn.Module:
+    return load_upscaler("compact")

@@ -12,28 +12,22 @@ _FEWEST_CHANNELS = 64
 _PIXELS_A_FILTER = 2
 
 
-class Unfolded(nn.Module):
-    """Stands in for a plain convolution that it `suits`, and calls that layer where it is quicker, as on a GPU."""
-
-    def __init__(self, layer: nn.Conv2d) -> None:
-        super().__init__()
-        self.layer = layer
+class Unfolded(nn.Conv2d):
+    """For a plain convolution that it `suits`. It uses torch's kernel where that is quicker."""
 
     @staticmethod
     def suits(layer: nn.Conv2d) -> bool:
         return layer.in_channels >= _FEWEST_CHANNELS
 
     def forward(self, inputs: Tensor) -> Tensor:
-        layer, (count, _, height, width) = self.layer, inputs.shape
-        if not inputs.is_cpu or count * height * width > _PIXELS_A_FILTER * layer.out_channels * math.prod(
-            layer.stride
-        ):
-            direct: Tensor = layer(inputs)
-            return direct
-        windows, (above, beside) = inputs.permute(0, 2, 3, 1), map(int, layer.padding)
+        count, _, height, width = inputs.shape
+        output_pixels = count * height * width / math.prod(self.stride)
+        if not inputs.is_cpu or output_pixels > _PIXELS_A_FILTER * self.out_channels:
+            return super().forward(inputs)
+        windows, (above, beside) = inputs.permute(0, 2, 3, 1), map(int, self.padding)
         if above or beside:
             windows = F.pad(windows, (0, 0, beside, beside, above, above))
-        for axis, size, step in zip((1, 2), layer.kernel_size, layer.stride, strict=True):
+        for axis, size, step in zip((1, 2), self.kernel_size, self.stride, strict=True):
             windows = windows.unfold(axis, size, step)
-        filters = layer.weight.movedim(1, -1).flatten(1)  # no copy, if it is stored channels-last
-        return F.linear(windows.movedim(3, -1).flatten(3).contiguous(), filters, layer.bias).permute(0, 3, 1, 2)
+        filters = self.weight.movedim(1, -1).flatten(1)  # no copy, if it is stored channels-last
+        return F.linear(windows.movedim(3, -1).flatten(3).contiguous(), filters, self.bias).permute(0, 3, 1, 2)

@@ -4,7 +4,7 @@ They are most of a convolutional network's cost, and torch's CPU kernels compute
 This takes about a quarter of the multiplications.
 """
 
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -27,13 +27,8 @@ class _Transforms(NamedTuple):
     back: Tensor  # (side, points * tiles)
 
 
-class Winograd(nn.Module):
-    """Stands in for a plain convolution that it `suits`, and calls that layer where it is quicker, as on a GPU."""
-
-    def __init__(self, layer: nn.Conv2d) -> None:
-        super().__init__()
-        self.layer = layer
-        self._kernels: dict[tuple[int, int], Tensor] = {}
+class Winograd(nn.Conv2d):
+    """For a plain convolution that it `suits`, with fixed weights. It uses torch's kernel where that is quicker."""
 
     @staticmethod
     def suits(layer: nn.Conv2d) -> bool:
@@ -43,10 +38,9 @@ class Winograd(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         count, channels, height, width = inputs.shape
         if not inputs.is_cpu or torch.is_grad_enabled() or max(height, width) * _CHANNELS_A_SIDE > channels:
-            direct: Tensor = self.layer(inputs)
-            return direct
-        outputs = inputs.new_empty(count, height, width, self.layer.out_channels)
-        bias = 0 if self.layer.bias is None else self.layer.bias
+            return super().forward(inputs)
+        outputs = inputs.new_empty(count, height, width, self.out_channels)
+        bias = 0 if self.bias is None else self.bias
         chunk = max(1, _CACHED_PIXELS // (height * width))
         for start in range(0, count, chunk):
             torch.add(self._convolve(inputs[start : start + chunk]), bias, out=outputs[start : start + chunk])
@@ -66,9 +60,13 @@ class Winograd(nn.Module):
         outputs = _each(down.back, columns.view(width, len(down.into), -1))
         return outputs.view(width, height, count, -1).permute(2, 1, 0, 3)
 
+    @cached_property
+    def _kernels(self) -> dict[tuple[int, int], Tensor]:
+        return {}
+
     def _kernel(self, down: _Transforms, across: _Transforms) -> Tensor:
         if (points := (len(down.kernel), len(across.kernel))) not in self._kernels:
-            kernel = torch.einsum("ai,bj,kcij->abck", down.kernel, across.kernel, self.layer.weight)
+            kernel = torch.einsum("ai,bj,kcij->abck", down.kernel, across.kernel, self.weight)
             self._kernels[points] = kernel.flatten(0, 1).contiguous()
         return self._kernels[points]
 
