@@ -35,7 +35,7 @@ def _rewritten(network: nn.Module) -> nn.Module:
     if isinstance(fast, torch.jit.ScriptModule):
         fast = torch.jit.freeze(fast)
     elif any(type(module) is nn.BatchNorm2d for module in fast.modules()):
-        with suppress(torch.fx.proxy.TraceError):  # the other rewrites need no trace
+        with suppress(Exception):  # tracing fails in many ways, and the other rewrites need no trace
             fast = _folded(fast)
     for layer in filter(_is_plain_convolution, fast.modules()):
         # It stays a Conv2d with the same attributes, which some networks read.
