@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
+from torch.nn import functional as F
 
 from litebd.errors import ImageError, LiteBDError
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535
+_STRIP_ROWS = 512
 # An allow-list: Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM")
 # HEIC and JPEG XL are listed so that a folder of them is reported, not skipped.
@@ -75,6 +77,17 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 def to_tensor(image: Image.Image | np.ndarray) -> Tensor:
     """An RGB or grey image as (C, H, W) uint8."""
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+
+
+def resized_by_torch(image: Image.Image, size: tuple[int, int], mode: str) -> Image.Image:
+    """To (height, width), as torchvision resizes a tensor. The width goes first, in strips, to spare memory."""
+
+    def resized(levels: Tensor, height: int) -> Tensor:
+        return F.interpolate(levels[None], (height, size[1]), mode=mode, antialias=True)[0]
+
+    tops = range(0, image.height, _STRIP_ROWS)
+    strips = (to_tensor(image.crop((0, top, image.width, min(top + _STRIP_ROWS, image.height)))) for top in tops)
+    return to_image(resized(torch.cat([resized(strip, strip.shape[1]) for strip in strips], 1), size[0]) / 255)
 
 
 def to_image(pixels: Tensor) -> Image.Image:

@@ -117,7 +117,8 @@ def _processor_settings(source: Path, trusted: bool) -> dict[str, Any]:
         if not trusted:
             raise refuse_code("the model's preprocessor_config.json names its own Python classes")
         return {}
-    processor = require("transformers").AutoImageProcessor.from_pretrained(source, trust_remote_code=False).to_dict()
+    loaded = require("transformers").AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    processor = loaded.to_dict()
     extra_steps = ("do_flip_channel_order", "do_pad", "include_top", "rescale_offset", "do_color_quantize")
     if not processor.get("do_resize") or any(processor.get(step) for step in extra_steps):
         return {}
@@ -132,11 +133,13 @@ def _processor_settings(source: Path, trusted: bool) -> dict[str, Any]:
         return {}
     unit = 255 * processor["rescale_factor"] if processor.get("do_rescale") else 255
     mean, std = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize") else ([0], [1])
+    method = Image.Resampling(processor["resample"]).name.lower()
+    by_torch = getattr(loaded, "backend", None) == "torchvision" and method in ("bilinear", "bicubic")
     return {
         "size": size,
         "resize": resize,
         "crop": "floor",
-        "interpolation": Image.Resampling(processor["resample"]).name.lower(),
+        "interpolation": f"torch-{method}" if by_torch else method,
         "mean": [value / unit for value in _listed(mean)],
         "std": [value / unit for value in _listed(std)],
     }

@@ -7,7 +7,9 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from litebd.validation import MIN_INPUT_SIDE, Validated
 
-Interpolation = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
+Interpolation = Literal[
+    "nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "torch-bilinear", "torch-bicubic"
+]
 MAX_INPUT_SIDE = 2048
 
 
@@ -16,6 +18,7 @@ class Preprocessing(Validated):
 
     `resize` is the short side, or both sides; without it the image is stretched to `size`.
     `crop` is how an odd margin is split: torchvision rounds it and transformers floors it.
+    `interpolation` is Pillow's, unless it starts with `torch-`: the two round differently.
     """
 
     size: tuple[int, int]
@@ -46,9 +49,15 @@ class Preprocessing(Validated):
         (height, width), (full_height, full_width) = self.size, self._resized(image)
         offset = round if self.crop == "round" else int
         top, left = offset((full_height - height) / 2), offset((full_width - width) / 2)
-        method = Image.Resampling[self.interpolation.upper()]
+        name = self.interpolation.removeprefix("torch-")
+        method = Image.Resampling[name.upper()]
         if full_height * full_width <= 16 * height * width:
-            return image.resize((full_width, full_height), method).crop((left, top, left + width, top + height))
+            kept = (left, top, left + width, top + height)
+            if name == self.interpolation:
+                return image.resize((full_width, full_height), method).crop(kept)
+            from litebd.images import resized_by_torch  # reading an archive's settings must not wait for torch
+
+            return resized_by_torch(image, (full_height, full_width), name).crop(kept)
         # A sliver of an image would resize to gigabytes, so only the part that is kept is resized.
         x, y = image.width / full_width, image.height / full_height
         box = (left * x, top * y, min((left + width) * x, image.width), min((top + height) * y, image.height))

@@ -195,7 +195,7 @@ def test_a_transformers_folder_equals_transformers(load, tmp_path, processor, op
     prepare.save_pretrained(tmp_path)
     loaded, image = load(tmp_path, flags={}), photo((101, 60))
     expected = network(**prepare(image, return_tensors="pt")).logits.softmax(1)
-    torch.testing.assert_close(probabilities(loaded, image), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(probabilities(loaded, image), expected, atol=1e-5, rtol=0)
     assert loaded[2] == ["a", "b"]
 
     (tmp_path / "config.json").write_text(json.dumps(config.to_dict() | {"auto_map": {"AutoConfig": "own.Config"}}))
