@@ -1,4 +1,4 @@
-"""Time several tasks in turns, so that a machine whose speed drifts still gives true ratios."""
+"""Time several tasks in turns, so that a drift in the machine's speed falls on them all."""
 
 import time
 from collections.abc import Callable, Sequence
