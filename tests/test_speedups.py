@@ -102,3 +102,13 @@ def test_a_network_that_cannot_be_rewritten_runs_as_it_is_and_prints_nothing(end
     network = HomeMade(ending)
     assert for_inference(network, torch.rand(2, 64, 5, 5)) is network
     assert capsys.readouterr() == ("", "")
+
+
+class Viewing(nn.Conv2d):
+    def forward(self, pixels):
+        return super().forward(pixels).view(len(pixels), -1)
+
+
+def test_an_untraced_network_that_cannot_take_the_layout_runs_as_it_is():
+    network = Viewing(3, 4, 3)
+    assert for_inference(network, torch.rand(2, 3, 8, 8)) is network

@@ -104,6 +104,12 @@ def test_queries_come_in_bounded_even_chunks(side, images, expected):
     assert sizes == expected
 
 
+def test_probes_come_in_bounded_chunks_too():
+    classifier, sizes = linear_classifier(), []
+    Defense(lambda x: sizes.append(len(x)) or classifier(x), rule="paper", seed=0, bands=8)(scenes(320))
+    assert max(sizes) == 64
+
+
 def test_the_first_query_and_the_screens_share_a_pass_and_its_time():
     passes, pixels = [], scenes(1)
     answers = Defense(lambda x: passes.append(x) or torch.eye(2)[[0] * len(x)], detector="none", seed=0)(pixels)
