@@ -20,7 +20,7 @@ _CHANNELS_A_SIDE = 4
 
 
 class _Transforms(NamedTuple):
-    """Along one axis, a convolution is `back @ (into @ pixels * kernel @ taps)`, with a product for each tile."""
+    """Along one axis, a convolution is `back @ ((into @ pixels) * (kernel @ taps))`, tile by tile."""
 
     into: Tensor  # (points * tiles, side)
     kernel: Tensor  # (points, 3)
