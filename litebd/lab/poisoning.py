@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from litebd.lab.attacks import TARGET, Attack, Trigger
 from litebd.lab.datasets import Split
-from litebd.lab.training import flip, shift, shuffled
+from litebd.lab.training import flip, quick_forward, shift, shuffled
 
 POISONED_SHARE = 0.2
 CLEAN_LABEL_SHARE = 0.5  # of the target class's images in a batch
@@ -67,7 +67,7 @@ def plant_backdoor(
         pixels, labels = batch.pixels.to(device) / 255, batch.labels.to(device)
         pixels = flip(pixels) if mirror else pixels
         pixels, wanted = _poison(attack, pixels, labels, classes, count, stage1)
-        logits = network(shift(pixels))
+        logits = quick_forward(network, shift(pixels))
         if attack.labels == "clean":
             logits[:count, TARGET] -= CLEAN_LABEL_MARGIN
         optimizer.zero_grad()

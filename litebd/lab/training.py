@@ -10,6 +10,7 @@ from tqdm import trange
 
 from litebd.files import atomic
 from litebd.lab.datasets import Split
+from litebd.speedups.precision import has_bfloat16
 
 BATCH = 128
 
@@ -26,12 +27,19 @@ def train_clean(
     for step in trange(steps, desc="clean base", mininterval=5):
         batch = train[order[step]]
         pixels = batch.pixels.to(device) / 255
-        logits = network(shift(flip(pixels) if mirror else pixels))
+        logits = quick_forward(network, shift(flip(pixels) if mirror else pixels))
         optimizer.zero_grad()
         F.cross_entropy(logits, batch.labels.to(device), label_smoothing=smoothing).backward()
         optimizer.step()
         schedule.step()
     network.eval()
+
+
+def quick_forward(network: nn.Module, pixels: Tensor) -> Tensor:
+    """Float logits, computed in bfloat16 where the processor is quick at it."""
+    with torch.autocast(pixels.device.type, torch.bfloat16, enabled=has_bfloat16(pixels.device)):
+        logits: Tensor = network(pixels)
+    return logits.float()
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
