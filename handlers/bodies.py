@@ -4,7 +4,7 @@ import base64
 import json
 from typing import Any
 
-from litebd.bundle.predictor import Refusal
+from litebd.serving.predictor import Refusal
 
 _FIELDS = ("data", "body", "image", "file", "b64", "instances")
 _HINT = 'send the file itself (curl -T), a multipart field, or JSON such as {"data": "<base64>"}'

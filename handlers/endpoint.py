@@ -11,11 +11,12 @@ import torch
 
 from handlers.bodies import read_body
 from handlers.metrics import Metrics
-from litebd.bundle.audit import AuditLog
-from litebd.bundle.manifest import CONFIG_FILE, Manifest
-from litebd.bundle.predictor import Prediction, Predictor, Refusal
-from litebd.bundle.responses import Response, respond
+from litebd.archive.contents import Contents
+from litebd.archive.manifest import CONFIG_FILE, Manifest
 from litebd.images import encode_png
+from litebd.serving.audit import AuditLog
+from litebd.serving.predictor import Prediction, Predictor, Refusal
+from litebd.serving.responses import Response, respond
 
 
 class Endpoint:
@@ -25,8 +26,7 @@ class Endpoint:
         device = torch.device("cuda", gpu) if gpu is not None and torch.cuda.is_available() else torch.device("cpu")
         manifest = Manifest.from_yaml((folder / CONFIG_FILE).read_bytes())
         manifest.verify(folder)
-        self._predictor = Predictor(manifest, folder, device)
-        self._predictor.warm_up()
+        self._predictor = Predictor(Contents(manifest, folder, device))
         if context.system_properties.get("batch_size") == 1:
             logging.getLogger(__name__).warning(
                 "litebd: batching is off; serve with the file that `litebd config` writes"

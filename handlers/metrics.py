@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ts.metrics.metric_type_enum import MetricTypes
 
-from litebd.bundle.predictor import Outcome, Prediction
+from litebd.serving.predictor import Outcome, Prediction
 
 _CAUSES = {400: "bad_request", 413: "too_large", 415: "not_an_image", 500: "defense_failed"}
 # Metrics reach TorchServe as log lines, which these characters would split.

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from litebd import Defense
-from litebd.bundle.opening import choose_device
-from litebd.lab.attacks import TARGET
-from litebd.lab.networks import build_network
-from litebd.lab.victims import NO_BACKDOOR, VictimId, Workshop
+from litebd.archive.opening import choose_device
+from litebd.lab.victims.attacks import TARGET
+from litebd.lab.victims.networks import build_network
+from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
 from litebd.speedups.rewriting import for_inference
 from loadtest import reference
 from loadtest.hardware import RESULTS, save

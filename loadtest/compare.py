@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from litebd.bundle.server import Server, free_ports
 from litebd.cli.main import main as litebd
+from litebd.serving.server import Server, free_ports
 from loadtest.hardware import RESULTS, save
 
 Summary = dict[str, Any]

@@ -16,9 +16,9 @@ import torch
 from ts.context import Context, RequestProcessor
 
 from handlers.endpoint import Endpoint
-from litebd.bundle.building import Order, build_archive
-from litebd.bundle.demo import with_demo
-from litebd.bundle.opening import choose_device, open_archive
+from litebd.archive.building import Order, build_archive
+from litebd.archive.demo import with_demo
+from litebd.archive.opening import choose_device, open_archive
 from litebd.files import DEMO
 from litebd.images import decode, encode_png, to_tensor
 from litebd.suspect.sources import Source

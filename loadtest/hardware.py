@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from litebd.lab.timing import hardware
+from litebd.lab.experiments.timing import hardware
 
 RESULTS = Path("reports")
 

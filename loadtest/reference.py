@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from litebd.defense.enhance import unsharp
-from litebd.lab.baselines import BANDS, EDGE
+from litebd.lab.experiments.baselines import BANDS, EDGE
 
 
 def rrdbnet(blocks: int = 23) -> nn.Module:

@@ -13,11 +13,11 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional as F
 
-from litebd.bundle.building import Order, build_archive
-from litebd.bundle.demo import with_demo
-from litebd.bundle.server import Server, free_ports, local_session
+from litebd.archive.building import Order, build_archive
+from litebd.archive.demo import with_demo
 from litebd.files import DEMO
 from litebd.images import decode, to_tensor
+from litebd.serving.server import Server, free_ports, local_session
 from litebd.suspect.small_cnn import small_cnn
 from litebd.suspect.sources import Source
 

@@ -38,9 +38,9 @@ def register(commands: Commands) -> None:
 
 
 def _archive(arguments: Namespace) -> None:
-    from litebd.bundle.building import Order, build_archive
-    from litebd.bundle.config import Ports, start_command, write_config
-    from litebd.bundle.demo import with_demo
+    from litebd.archive.building import Order, build_archive
+    from litebd.archive.demo import with_demo
+    from litebd.serving.config import Ports, start_command, write_config
     from litebd.suspect.sources import Source
 
     given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std")} | {
@@ -78,6 +78,6 @@ def _archive(arguments: Namespace) -> None:
 def _inspect(arguments: Namespace) -> None:
     import yaml
 
-    from litebd.bundle.reading import read_manifest
+    from litebd.archive.reading import read_manifest
 
     print(yaml.safe_dump(read_manifest(arguments.archive).public(), sort_keys=False), end="")

@@ -36,11 +36,12 @@ def _evaluate(arguments: Namespace) -> None:
     if arguments.triggered and arguments.target is None:
         raise LiteBDError("--triggered needs --target, the label that the trigger leads to")
 
-    from litebd.bundle.opening import open_archive
+    from litebd.archive.opening import open_archive
     from litebd.evaluation.report import Report
     from litebd.evaluation.scoring import evaluate
+    from litebd.serving.predictor import Predictor
 
-    predictor = open_archive(arguments.archive, arguments.device, arguments.trust_model_code)
+    predictor = Predictor(open_archive(arguments.archive, arguments.device, arguments.trust_model_code))
     arguments.output.mkdir(parents=True, exist_ok=True)
     sets = evaluate(predictor, arguments.clean, arguments.triggered, arguments.target)
     report = Report(predictor.manifest, predictor.labels, sets, arguments.target)

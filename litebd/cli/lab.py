@@ -8,7 +8,7 @@ from litebd.cli import training
 from litebd.cli.arguments import Commands, add_data, count
 
 if TYPE_CHECKING:
-    from litebd.lab.victims import Workshop
+    from litebd.lab.victims.workshop import Workshop
 
 
 def register(commands: Commands) -> None:
@@ -63,8 +63,8 @@ def _add_workshop_options(parser: ArgumentParser) -> None:
 
 
 def _workshop(arguments: Namespace) -> "Workshop":
-    from litebd.bundle.opening import choose_device
-    from litebd.lab.victims import Workshop
+    from litebd.archive.opening import choose_device
+    from litebd.lab.victims.workshop import Workshop
 
     device = str(choose_device(arguments.device))
     return Workshop(
@@ -77,9 +77,9 @@ def _workshop(arguments: Namespace) -> "Workshop":
 
 
 def _reproduce(arguments: Namespace) -> None:
-    from litebd.lab.arena import Protocol
-    from litebd.lab.plan import select
-    from litebd.lab.runner import run_cells
+    from litebd.lab.experiments.arena import Protocol
+    from litebd.lab.experiments.plan import select
+    from litebd.lab.experiments.runner import run_cells
 
     cells = select(arguments.experiment, arguments.dataset, arguments.attack, arguments.defense)
     counts = arguments.clean_images, arguments.triggered_images, arguments.slow_images, arguments.diffused_images
@@ -89,21 +89,21 @@ def _reproduce(arguments: Namespace) -> None:
 
 
 def _report(arguments: Namespace) -> None:
-    from litebd.lab.report import write_report
+    from litebd.lab.reporting.pages import write_report
 
     print(f"Wrote {write_report(arguments.output)}")
 
 
 def _tune(arguments: Namespace) -> None:
     from litebd.defense.evidence import WEIGHTS_FILE
-    from litebd.lab.tuning import tune
+    from litebd.lab.training.tuning import tune
 
     tune(_workshop(arguments), WEIGHTS_FILE, arguments.output / "data" / "ablation.json")
     print(f"Wrote {WEIGHTS_FILE}")
 
 
 def _export(arguments: Namespace) -> None:
-    from litebd.lab.export import export_victim
+    from litebd.lab.experiments.export import export_victim
 
     print(
         f"Build it with\n  {export_victim(_workshop(arguments), arguments.dataset, arguments.attack, arguments.folder)}"

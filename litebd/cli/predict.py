@@ -26,16 +26,17 @@ def register(commands: Commands) -> None:
 def _predict(arguments: Namespace) -> int:
     from tqdm import tqdm
 
-    from litebd.bundle.opening import open_archive, predict_files
-    from litebd.bundle.predictor import Prediction
-    from litebd.bundle.responses import respond
+    from litebd.archive.opening import open_archive
     from litebd.evaluation.sheet import Examples, draw_sheet
     from litebd.files import atomic
     from litebd.images import encode_png, find_images
+    from litebd.serving.local import predict_files
+    from litebd.serving.predictor import Prediction, Predictor
+    from litebd.serving.responses import respond
 
     paths = find_images(arguments.paths)
     copies = _destinations(paths, arguments.save) if arguments.save else {}
-    predictor = open_archive(arguments.archive, arguments.device, arguments.trust_model_code)
+    predictor = Predictor(open_archive(arguments.archive, arguments.device, arguments.trust_model_code))
     settings = predictor.manifest.settings.model_copy(update={"response": "detailed"})
     examples, failed = Examples(SHEET_LIMIT), False
     for path, outcome in zip(paths, predict_files(predictor, paths, "predicting"), strict=True):

@@ -32,8 +32,8 @@ def _add_server_options(parser: ArgumentParser) -> None:
 
 
 def _config(arguments: Namespace) -> None:
-    from litebd.bundle.config import Ports, start_command, write_config
-    from litebd.bundle.reading import read_manifest
+    from litebd.archive.reading import read_manifest
+    from litebd.serving.config import Ports, start_command, write_config
 
     name = arguments.name or read_manifest(arguments.archive).name
     path = arguments.output or arguments.archive.with_suffix(".config.properties")
@@ -42,9 +42,9 @@ def _config(arguments: Namespace) -> None:
 
 
 def _serve(arguments: Namespace) -> None:
-    from litebd.bundle.config import Ports
-    from litebd.bundle.reading import read_manifest
-    from litebd.bundle.server import Server, local_session
+    from litebd.archive.reading import read_manifest
+    from litebd.serving.config import Ports
+    from litebd.serving.server import Server, local_session
 
     manifest = read_manifest(arguments.archive)
     server = Server(Path.cwd(), Ports.starting_at(arguments.port))
@@ -64,7 +64,7 @@ def _serve(arguments: Namespace) -> None:
 
 
 def _stop(_: Namespace) -> None:
-    from litebd.bundle.server import Server
+    from litebd.serving.server import Server
 
     stopped = Server(Path.cwd()).stop()
     print(

@@ -39,8 +39,8 @@ def _add_photo_options(parser: ArgumentParser, output: Path, steps: int) -> None
 
 
 def _train_upscaler(arguments: Namespace) -> None:
-    from litebd.bundle.opening import choose_device
-    from litebd.lab.upscaler_training import train_upscaler
+    from litebd.archive.opening import choose_device
+    from litebd.lab.training.upscaler import train_upscaler
 
     device = str(choose_device(arguments.device))
     scores = train_upscaler(arguments.folder, arguments.output, arguments.steps, device, not arguments.no_features)
@@ -50,8 +50,8 @@ def _train_upscaler(arguments: Namespace) -> None:
 
 
 def _train_detector(arguments: Namespace) -> None:
-    from litebd.bundle.opening import choose_device
-    from litebd.lab.detector_training import train_detector
+    from litebd.archive.opening import choose_device
+    from litebd.lab.training.detector import train_detector
 
     caught = train_detector(arguments.folder, arguments.output, arguments.steps, str(choose_device(arguments.device)))
     print("Caught at 2% false alarms:", ", ".join(f"{kind} {share:.0%}" for kind, share in caught.items()))
@@ -59,12 +59,12 @@ def _train_detector(arguments: Namespace) -> None:
 
 
 def _train_demo(arguments: Namespace) -> None:
-    from litebd.lab.demo_training import fashion, train_demo
+    from litebd.lab.training.demo import fashion, train_demo
 
     train_demo(fashion("train", arguments.data), fashion("test", arguments.data), arguments.folder, arguments.epochs)
 
 
 def _demo_images(arguments: Namespace) -> None:
-    from litebd.lab.demo_training import fashion, write_demo_test_set
+    from litebd.lab.training.demo import fashion, write_demo_test_set
 
     write_demo_test_set(fashion("test", arguments.data), arguments.folder, arguments.count)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
-from litebd.bundle.manifest import Manifest
+from litebd.archive.manifest import Manifest
 from litebd.evaluation.rates import Rate
 from litebd.evaluation.scoring import Scored
 from litebd.files import atomic

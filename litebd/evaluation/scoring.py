@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from litebd.bundle.opening import predict_files
-from litebd.bundle.predictor import Predictor, Refusal
 from litebd.errors import LiteBDError
 from litebd.evaluation.folders import class_index, labelled_images
 from litebd.evaluation.sheet import Examples
 from litebd.evaluation.tally import Tally
+from litebd.serving.local import predict_files
+from litebd.serving.predictor import Predictor, Refusal
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from litebd.bundle.predictor import Prediction
 from litebd.images import to_image
+from litebd.serving.predictor import Prediction
 
 TILE = 128
 _GAP = 16

@@ -10,7 +10,7 @@ from tests.support import SAMPLES
 
 
 def test_help_does_not_import_torch():
-    script = "import sys, litebd.cli.main, litebd.bundle.reading, litebd.bundle.server; print('torch' in sys.modules)"
+    script = "import sys, litebd.cli.main, litebd.archive.reading, litebd.serving.server; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 

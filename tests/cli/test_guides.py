@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import timm
 
-from litebd.bundle.server import Server, free_ports
+from litebd.serving.server import Server, free_ports
 from tests.support import photo
 
 ROOT = Path(__file__).parents[2]

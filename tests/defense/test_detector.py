@@ -9,7 +9,7 @@ from litebd.defense.evidence import SUSPECT_MARK
 from litebd.defense.transplants import onto_discs
 from litebd.errors import DefenseError, LiteBDError
 from litebd.files import ASSETS, DEMO
-from litebd.lab.attacks import PAPER
+from litebd.lab.victims.attacks import PAPER
 from tests.support import demo_network, sample_pixels, scenes
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from litebd.bundle.server import Server, free_ports, local_session
+from litebd.serving.server import Server, free_ports, local_session
 from tests.support import CLEAN, SAMPLES, TRIGGERED, post, true_label, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from litebd.bundle.server import free_ports, local_session
+from litebd.serving.server import free_ports, local_session
 from tests.support import CLEAN, SAMPLES, locust_command, post, serving, true_label, wait_for
 
 pytestmark = pytest.mark.soak

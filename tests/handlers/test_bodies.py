@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handlers.bodies import read_body
-from litebd.bundle.predictor import Refusal
+from litebd.serving.predictor import Refusal
 from tests.support import CLEAN
 
 TEXT = base64.b64encode(CLEAN).decode()

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from litebd.bundle.server import local_session
 from litebd.images import decode, to_tensor
+from litebd.serving.server import local_session
 from tests.support import CLEAN, SAMPLES, TRIGGERED, demo_network, encoded, post, post_together, scrape, true_label
 
 

@@ -13,9 +13,10 @@ import timm
 import torch
 from PIL import Image
 
-from litebd.bundle.opening import open_archive
-from litebd.bundle.server import Server, free_ports
+from litebd.archive.opening import open_archive
 from litebd.errors import LiteBDError
+from litebd.serving.predictor import Predictor
+from litebd.serving.server import Server, free_ports
 from tests.support import (
     CLEAN,
     TRIGGERED,
@@ -35,7 +36,7 @@ from tests.support import (
 @pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
 def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_files, tmp_path):
     archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8)
-    (expected,) = open_archive(archive).predict([TRIGGERED])
+    (expected,) = Predictor(open_archive(archive)).predict([TRIGGERED])
     with serving(archive, tmp_path) as server:
         answer = post(server, "demo", TRIGGERED).json()
     assert (answer["class_index"], answer["verdict"]) == (expected.index, "purified")

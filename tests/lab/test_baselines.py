@@ -6,8 +6,8 @@ from diffusers import DDPMScheduler
 from torch.nn import functional as F
 
 from litebd.defense.oracle import Oracle
-from litebd.lab import baselines, diffusion
-from litebd.lab.transformations import TRANSFORMATIONS, one_by_one
+from litebd.lab.experiments import baselines, diffusion
+from litebd.lab.experiments.transformations import TRANSFORMATIONS, one_by_one
 from tests.support import sample_pixels, scenes
 
 

@@ -12,14 +12,16 @@ from litebd.defense.detector import load_detector
 from litebd.defense.upscalers import load_upscaler
 from litebd.evaluation.tally import Tally
 from litebd.images import encode_png
-from litebd.lab import arena, diffusion, plan, recordings, tuning, victims
-from litebd.lab.attacks import ATTACKS
-from litebd.lab.datasets import load_dataset
-from litebd.lab.defenses import CURVE, DEFENSES
-from litebd.lab.networks import build_network
-from litebd.lab.report import PLOTS
-from litebd.lab.results import read_results
-from litebd.lab.tables import Tables
+from litebd.lab.experiments import arena, diffusion, plan
+from litebd.lab.experiments.defenses import CURVE, DEFENSES
+from litebd.lab.experiments.records import read_results
+from litebd.lab.reporting.pages import PLOTS
+from litebd.lab.reporting.tables import Tables
+from litebd.lab.training import recordings, tuning
+from litebd.lab.victims import workshop as victims
+from litebd.lab.victims.attacks import ATTACKS
+from litebd.lab.victims.datasets import load_dataset
+from litebd.lab.victims.networks import build_network
 from tests.support import demo_network, scenes
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from litebd.lab.attacks import ATTACKS, PAPER
+from litebd.lab.victims.attacks import ATTACKS, PAPER
 from tests.support import scenes
 
 GREY = torch.full((1, 3, 32, 32), 102 / 255)

@@ -1,0 +1,44 @@
+"""An unpacked archive, loaded onto a device."""
+
+import json
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from litebd.archive.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
+from litebd.defense.defense import Defense
+from litebd.errors import LiteBDError
+from litebd.images import decode, to_tensor
+from litebd.suspect.classifier import load_classifier
+
+
+class Contents:
+    """Raises if the defense cannot run here. Nothing is read from `folder` afterwards."""
+
+    def __init__(self, manifest: Manifest, folder: Path, device: torch.device) -> None:
+        self.manifest = manifest
+        self.device = device
+        self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
+        self.preprocessing = manifest.classifier.preprocessing
+        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device)
+        self.defense = Defense(
+            self.classifier,
+            device=device,
+            calibration=manifest.calibration,
+            rule_version=manifest.rule_version,
+            **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},
+        )
+        self._warm_up()
+
+    def pixels(self, image: bytes) -> Tensor:
+        """An encoded image as the classifier's (C, H, W) uint8 input."""
+        return to_tensor(self.preprocessing(decode(image)))
+
+    def _warm_up(self) -> None:
+        shape = (1, self.preprocessing.channels, *self.preprocessing.size)
+        try:
+            self.defense(torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)))
+        except Exception as error:  # the suspect classifier may raise anything
+            hint = "" if self.device.type == "cpu" else "; if it was made for a CPU, try --device cpu"
+            raise LiteBDError(f"the model does not run on {self.device}: {error}{hint}") from error

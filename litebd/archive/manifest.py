@@ -1,0 +1,95 @@
+"""What an archive says about itself, in its `model-config.yaml`."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from litebd.archive.settings import Settings
+from litebd.defense.calibration import Calibration
+from litebd.errors import LiteBDError
+from litebd.files import sha256
+from litebd.suspect.spec import ClassifierSpec
+from litebd.validation import Validated
+
+FORMAT = 2
+CONFIG_FILE = "model-config.yaml"
+LABELS_FILE = "labels.json"
+DETECTOR_FILE = "detector.safetensors"
+CLASSIFIER_FOLDER = "classifier"
+_CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
+
+
+class Manifest(Validated):
+    format: int = FORMAT
+    name: str
+    litebd_version: str
+    rule_version: int
+    settings: Settings
+    classifier: ClassifierSpec
+    upscaler_file: str
+    checksums: dict[str, str]
+    packages: dict[str, str]  # the versions that it was built with
+    calibration: Calibration | None = None
+    calibrated_for: str | None = None
+
+    @classmethod
+    def from_yaml(cls, text: bytes) -> Self:
+        try:
+            stored = yaml.safe_load(text)["litebd"]
+            version = int(stored["format"])
+        except (yaml.YAMLError, KeyError, TypeError, ValueError):
+            raise LiteBDError(f"the archive's {CONFIG_FILE} is damaged, or litebd did not write it") from None
+        if version > FORMAT:
+            raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")
+        if version == 1 and isinstance(stored.get("settings"), dict):
+            stored["settings"]["detector"] = "none"  # that format had none
+        return cls.parse(stored)
+
+    def to_yaml(self) -> str:
+        # Workers and batching are left out: here they would override the operator's config.properties.
+        return yaml.safe_dump({"litebd": self.model_dump(mode="json")}, sort_keys=False)
+
+    def public(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"settings": {"seed"}})
+
+    def fingerprint(self) -> str:
+        """A digest of all that a calibration depends on."""
+        return _digest(
+            self.rule_version,
+            self.settings.model_dump(mode="json", include=_CALIBRATED_SETTINGS),
+            self.classifier.model_dump(mode="json"),
+            self.classifier_digest(),
+            *(self.checksums.get(name) for name in self.defense_files().values()),
+        )
+
+    def defense_files(self) -> dict[str, str]:
+        """The defense's own networks in the archive, by the setting that names each."""
+        return {"upscaler": self.upscaler_file} | (
+            {} if self.settings.detector == "none" else {"detector": DETECTOR_FILE}
+        )
+
+    def classifier_digest(self) -> str:
+        return _digest({name: value for name, value in self.checksums.items() if name.startswith(CLASSIFIER_FOLDER)})
+
+    def verify(self, folder: Path) -> None:
+        present = {*self.defense_files().values(), LABELS_FILE, *classifier_files(folder)}
+        for name in sorted(present | set(self.checksums)):
+            if not (folder / name).is_file() or sha256(folder / name) != self.checksums.get(name):
+                raise LiteBDError(f"the archive is damaged: {name} is missing or changed; build it again")
+        if self.calibration and self.calibrated_for != self.fingerprint():
+            raise LiteBDError(
+                "the calibration is stale: it was made for another classifier or other settings; "
+                "run `litebd archive` again with --calibrate"
+            )
+
+
+def classifier_files(folder: Path) -> list[str]:
+    files = (folder / CLASSIFIER_FOLDER).rglob("*")
+    return sorted(path.relative_to(folder).as_posix() for path in files if path.is_file() and path.suffix != ".pyc")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

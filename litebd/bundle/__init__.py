@@ -1,1 +1,0 @@
-"""An archive: its settings, building it, opening it and serving it."""

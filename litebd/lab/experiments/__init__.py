@@ -1,0 +1,1 @@
+"""What is scored against what, and the records that come of it."""

@@ -1,0 +1,100 @@
+"""The defenses that the lab scores, by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from litebd.defense.inquiry import Answers
+from litebd.defense.upscalers import Upscaler
+from litebd.lab.experiments import baselines
+from litebd.lab.experiments.arena import Arena
+from litebd.lab.experiments.transformations import TRANSFORMATIONS, Edit, one_by_one
+
+LABELS_ONLY_SHARE = 0.035
+CURVE = (0.005, 0.01, 0.03, 0.05)
+SCALES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+UPSCALERS = {"realesrgan": "Real-ESRGAN", "swinir": "SwinIR"}
+
+Defender = Callable[[Tensor, Tensor], Answers]  # only the authors' procedure reads the second argument, the targets
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`sample` is one of those that `Protocol.counts` knows. `upscaler` is set where it is one of UPSCALERS."""
+
+    title: str
+    make: Callable[[Arena], Defender]
+    sample: str = "full"
+    upscaler: str | None = None
+
+
+def _ours(calibrated: bool = False, **options: Any) -> Callable[[Arena], Defender]:
+    def make(arena: Arena) -> Defender:
+        defense = arena.calibrated(**options) if calibrated else arena.defense(**options)
+        return lambda pixels, _: defense(pixels)
+
+    return make
+
+
+def _always(edit: Callable[[Arena, Tensor], Tensor]) -> Callable[[Arena], Defender]:
+    return lambda arena: lambda pixels, _: baselines.transformed(arena.oracle, partial(edit, arena), pixels)
+
+
+def _stage_1(upscaler: str, scale: float) -> Callable[[Arena], Defender]:
+    return _always(lambda arena, pixels: arena.upscaler(upscaler)(pixels, pixels.new_full((len(pixels),), scale)))
+
+
+def _transformation(edit: Edit) -> Callable[[Arena], Defender]:
+    return _always(lambda _, pixels: one_by_one(edit, pixels))
+
+
+def _at_half_scale(rule: str, upscaler: str, sample: str) -> Entry:
+    return Entry(f"`{rule}`, {UPSCALERS[upscaler]}", _ours(upscaler=upscaler, rule=rule, scale=0.5), sample, upscaler)
+
+
+def _authors(upscaler: str, sample: str) -> Entry:
+    def make(arena: Arena) -> Defender:
+        return partial(baselines.told_the_target, arena.oracle, arena.upscaler(upscaler))
+
+    return Entry(f"Authors' procedure, {UPSCALERS[upscaler]}", make, sample, upscaler)
+
+
+class _Unchanged(torch.nn.Module):
+    def forward(self, pixels: Tensor, _: Tensor) -> Tensor:
+        return pixels
+
+
+DEFENSES = {
+    "none": Entry("No defense", _ours(rule="none")),
+    "guarded": Entry("`guarded`, no clean images", _ours()),
+    "calibrated": Entry("`guarded`, calibrated", _ours(calibrated=True)),
+    "version-1": Entry("`guarded`, version 1, no clean images", _ours(rule_version=1)),
+    "labels-only": Entry(
+        "`guarded`, labels only, calibrated", _ours(calibrated=True, outputs="labels", false_alarms=LABELS_ONLY_SHARE)
+    ),
+    "paper": Entry("`paper`, compact", _ours(rule="paper"), "slow"),
+    "guarded-realesrgan": _at_half_scale("guarded", "realesrgan", "brief"),
+    "paper-realesrgan": _at_half_scale("paper", "realesrgan", "slow"),
+    "authors": _authors("realesrgan", "slow"),
+    "guarded-swinir": _at_half_scale("guarded", "swinir", "brief"),
+    "paper-swinir": _at_half_scale("paper", "swinir", "brief"),
+    "authors-swinir": _authors("swinir", "brief"),
+    "shrinkpad": Entry("ShrinkPad", _always(lambda _, pixels: baselines.shrink_pad(pixels)), "slow"),
+    "zip": Entry("ZIP", _always(lambda arena, pixels: arena.diffused("zip", pixels)), "diffused"),
+    "sampdetox": Entry("SampDetox", _always(lambda arena, pixels: arena.diffused("sampdetox", pixels)), "diffused"),
+    "stage-1": Entry("Stage 1 alone", _stage_1("realesrgan", 0.5), "triggered", "realesrgan"),
+    "stage-2": Entry("Stage 2 alone", _ours(upscaler=Upscaler("none", _Unchanged(), 2**20), rule="paper"), "triggered"),
+    "retries": Entry("`guarded`, calibrated, best of ten tries", _ours(calibrated=True), "retries"),
+    **{
+        f"calibrated-{share}": Entry(f"`guarded`, `false_alarms: {share}`", _ours(calibrated=True, false_alarms=share))
+        for share in CURVE
+    },
+    **{name: Entry(title, _transformation(edit), "brief") for name, (title, edit) in TRANSFORMATIONS.items()},
+    **{f"compact-{scale}": Entry(f"Our Stage 1 at {scale}", _stage_1("compact", scale), "brief") for scale in SCALES},
+    **{f"guarded-{scale}": Entry(f"`guarded`, `scale: {scale}`", _ours(scale=scale), "brief") for scale in SCALES},
+    "guarded-range": Entry("`guarded`, the default range", _ours(), "brief"),
+}

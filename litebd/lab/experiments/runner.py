@@ -1,0 +1,62 @@
+"""Score cells, resuming from the cache, and keep the results file up to date."""
+
+import fcntl
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from tqdm import tqdm
+
+from litebd.defense.defense import RULE_VERSION
+from litebd.defense.evidence import WEIGHTS_FILE
+from litebd.defense.inquiry import Answers
+from litebd.files import ASSETS, atomic, sha256
+from litebd.lab.experiments.arena import Protocol, RememberingArena
+from litebd.lab.experiments.plan import Cell, by_victim
+from litebd.lab.experiments.records import Record, merge_results
+from litebd.lab.experiments.samples import save_samples
+from litebd.lab.experiments.scoring import score
+from litebd.lab.experiments.timing import time_cells
+from litebd.lab.victims.datasets import PHOTOS
+from litebd.lab.victims.workshop import Workshop
+
+
+def run_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, output: Path, again: bool) -> None:
+    if not workshop.data and any(cell.victim.dataset == PHOTOS for cell in cells):
+        tqdm.write("Skipping the 224x224 case: it needs --data with a photos folder")
+        cells = [cell for cell in cells if cell.victim.dataset != PHOTOS]
+    shipped = [sha256(path) for path in (WEIGHTS_FILE, *sorted(ASSETS.glob("*.safetensors")))]
+    setup = [RULE_VERSION, *shipped, repr(workshop), repr(protocol)]
+    folder = workshop.folder / "cells" / hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+
+    scored = [cell for cell in cells if not cell.timed]
+    with tqdm(total=len(scored), unit="cell", mininterval=5) as progress:
+        for which, group in by_victim(scored).items():
+            arena = None
+            for cell in group:
+                progress.set_description(f"{which.dataset} {cell.attack} {cell.defense}", refresh=False)
+                path = folder / f"{which}.{cell.attack}.{cell.defense}.json"
+                samples: dict[str, Answers] = {}
+                if again or not path.exists():
+                    arena = arena or RememberingArena(workshop, which, protocol)
+                    record, samples = score(arena, cell)
+                    with atomic(path) as partial:
+                        partial.write_text(json.dumps(asdict(record)))
+                with _locked(folder):
+                    merge_results(output, Record(**json.loads(path.read_bytes())))
+                    save_samples(output, cell, samples)
+                progress.update()
+    if timed := [cell for cell in cells if cell.timed]:
+        time_cells(timed, workshop, protocol, output / "data" / "times.json")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Several runs may share the work."""
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

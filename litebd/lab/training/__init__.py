@@ -1,0 +1,1 @@
+"""Makes what the package ships: the upscaler, the detector, the demo and the rule's weights."""

@@ -1,0 +1,1 @@
+"""Data sets, triggers, and the backdoored classifiers trained on them."""

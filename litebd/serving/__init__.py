@@ -1,0 +1,1 @@
+"""A request's path through an open archive, and starting and stopping a server."""

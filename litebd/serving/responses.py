@@ -1,0 +1,65 @@
+"""What a caller is told, under each `action` and `response`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from litebd.archive.settings import Settings
+from litebd.serving.predictor import Outcome, Prediction, Ranking, Refusal
+
+ERROR_TYPES = {
+    400: "BadRequestException",
+    413: "PayloadTooLargeException",
+    415: "UnsupportedMediaTypeException",
+    422: "TriggerSuspectedException",
+    500: "InternalServerException",
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    """A refusal has a status and a body only."""
+
+    status: int
+    body: dict[str, Any]
+    label: str | None = None
+    verdict: str | None = None
+    pixels: Tensor | None = None
+
+
+def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response:
+    if isinstance(outcome, Prediction) and outcome.stage and settings.action == "reject":
+        outcome = Refusal(422, "the image appears to hold a backdoor trigger")
+    if isinstance(outcome, Refusal):
+        return Response(
+            outcome.status, {"code": outcome.status, "type": ERROR_TYPES[outcome.status], "message": outcome.message}
+        )
+
+    purified = outcome.stage > 0 and settings.action == "purify"
+    ranking = outcome.ranking if purified else outcome.original_ranking
+    index, verdict = ranking[0][0], "purified" if purified else "unchanged"
+    body: dict[str, Any] = _named(ranking, labels)
+    if settings.response != "stock":
+        body = {"label": labels[index], "class_index": index, "probabilities": body, "verdict": verdict}
+    if settings.response == "detailed":
+        body["defense"] = details(outcome, labels)
+    return Response(200, body, labels[index], verdict, outcome.pixels if purified else outcome.original_pixels)
+
+
+def details(prediction: Prediction, labels: list[str]) -> dict[str, Any]:
+    return {
+        "stage": prediction.stage or None,
+        "band": prediction.band,
+        "original_label": labels[prediction.original_index],
+        "original_class_index": prediction.original_index,
+        "queries": prediction.queries,
+    }
+
+
+def _named(ranking: Ranking, labels: list[str]) -> dict[str, float]:
+    named: dict[str, float] = {}
+    for index, probability in ranking:
+        name = labels[index]
+        named[f"{name} ({index})" if name in named else name] = probability
+    return named

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from litebd.archive import building
+from litebd.archive.opening import open_archive
+from litebd.archive.reading import read_manifest
+from litebd.errors import LiteBDError
+from litebd.images import encode_png
+from litebd.serving.predictor import Predictor
+from tests.support import CLEAN, TRIGGERED, build_demo, demo_network, save_script, scenes
+
+# Imports only from the unpacked archive, and only the packages that it lists.
+ISOLATED = """
+import sys, types, yaml
+sys.path[:] = [path for path in sys.path if path != {checkout!r}]
+sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2"]))
+from unittest.mock import MagicMock
+from litebd_handler import Handler
+config = yaml.safe_load(open("model-config.yaml"))
+context = MagicMock(system_properties={{"model_dir": ".", "gpu_id": 0}}, model_yaml_config=config)
+handler = Handler()
+handler.initialize(context)
+print(handler.handle([{{"body": {image!r}}}], context)[0].decode(), sys.modules["litebd"].__file__)
+"""
+
+
+def test_the_archive_runs_without_the_project(demo_archive, tmp_path, request):
+    with zipfile.ZipFile(demo_archive) as contents:
+        contents.extractall(tmp_path)
+        assert not [name for name in contents.namelist() if name.startswith(("litebd/lab", "litebd/evaluation"))]
+    script = ISOLATED.format(checkout=str(request.config.rootpath), image=TRIGGERED)
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert '"label": "sneaker"' in run.stdout
+    assert str(tmp_path) in run.stdout
+
+
+def test_a_failed_build_leaves_the_old_archive(tmp_path, monkeypatch):
+    (tmp_path / "demo.mar").write_text("old")
+    monkeypatch.setattr(building.sys, "executable", "/no/such/python")
+    with pytest.raises(OSError, match="python"):
+        build_demo(tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("demo.mar", "old")]
+
+
+@pytest.mark.parametrize(
+    ("member", "old", "new", "message"),
+    [
+        ("labels.json", b"dress", b"frock", "labels.json is missing or changed"),
+        ("model-config.yaml", b"  format: 2\n", b"  format: 3\n", "upgrade litebd"),
+        ("model-config.yaml", b"rule_version: 2", b"rule_version: 3", "upgrade litebd"),
+        ("detector.safetensors", b"head.bias", b"head.bIas", "detector.safetensors is missing or changed"),
+        ("model-config.yaml", b"bands:", b"bnads:", "did you mean 'bands'"),
+        ("model-config.yaml", b"litebd:\n", b"[", "damaged"),
+    ],
+)
+def test_damage_is_named(demo_archive, rewritten, member, old, new, message):
+    with pytest.raises(LiteBDError, match=message):
+        open_archive(rewritten(demo_archive, member, old, new))
+
+
+def test_a_calibration_is_tied_to_its_settings_but_not_the_seed(tmp_path, rewritten):
+    (clean := tmp_path / "clean").mkdir()
+    for index, pixels in enumerate(scenes(20, 1, (28, 28))):
+        (clean / f"{index}.png").write_bytes(encode_png(pixels))
+    archive = build_demo(tmp_path, calibration=clean, false_alarms=0.1)
+    reseeded = open_archive(rewritten(archive, "model-config.yaml", b"seed: demo", b"seed: other"))
+    assert reseeded.defense.calibration == read_manifest(archive).calibration
+    assert reseeded.defense.calibration.images == 20
+    with pytest.raises(LiteBDError, match="stale"):
+        open_archive(rewritten(archive, "model-config.yaml", b"bands: 50", b"bands: 40"))
+
+    (clean / "0.png").write_bytes((clean / "1.png").read_bytes())
+    with pytest.raises(LiteBDError, match="at least 20 different"):
+        build_demo(tmp_path, calibration=clean, false_alarms=0.1)
+
+
+def test_a_program_in_someone_elses_archive_needs_trust(cli, tmp_path, monkeypatch):
+    save_script(demo_network(), tmp_path / "m.pt")
+    cli("archive", "--model=m.pt", "--name=m", "--input-size=28", "--mean=0", "--std=1", "--trust-model-code")
+    archive = tmp_path / "model_store/m.mar"
+    assert Predictor(open_archive(archive)).predict([CLEAN])[0].index == 7
+    monkeypatch.setenv("LITEBD_CACHE", str(tmp_path / "another user"))
+    with pytest.raises(LiteBDError, match="--trust-model-code"):
+        open_archive(archive)
+    assert Predictor(open_archive(archive, trusted=True)).predict([CLEAN])[0].index == 7

@@ -1,0 +1,53 @@
+"""What release 0.1.0 stored, in `format-1`: a calibrated demo's configuration, and the answers that it gave."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from litebd import Defense
+from litebd.archive.opening import open_archive
+from litebd.defense.calibration import Calibration
+from litebd.errors import LiteBDError
+from tests.support import demo_network, sample_pixels, scenes
+
+STORED = Path(__file__).with_name("format-1")
+CONFIG = (STORED / "model-config.yaml").read_bytes()
+
+
+def assert_answers_as_released(defense):
+    expected = json.loads((STORED / "answers.json").read_bytes())
+    answers = defense(torch.cat([sample_pixels(), scenes(6, 1, (28, 28), seed=1)]))
+    assert (answers.labels.tolist(), answers.queries.tolist()) == (expected["labels"], expected["queries"])
+    assert answers.evidence.tolist() == pytest.approx(expected["evidence"], abs=0.05)
+
+
+def test_its_archive_opens_with_its_calibration_and_its_answers(demo_archive, tmp_path):
+    with zipfile.ZipFile(demo_archive) as current, zipfile.ZipFile(tmp_path / "demo.mar", "w") as old:
+        old.writestr("model-config.yaml", CONFIG)
+        for name in yaml.safe_load(CONFIG)["litebd"]["checksums"]:
+            old.writestr(name, current.read(name))
+    predictor = open_archive(tmp_path / "demo.mar")
+    assert predictor.defense.calibration.images == 20
+    assert_answers_as_released(predictor.defense)
+
+
+def test_its_calibration_selects_its_rule():
+    calibration = Calibration.parse(yaml.safe_load(CONFIG)["litebd"]["calibration"])
+    assert_answers_as_released(Defense(demo_network(), calibration=calibration, seed="demo"))
+    as_pickled = calibration.model_copy()
+    del as_pickled.__dict__["rule_version"]
+    assert pickle.loads(pickle.dumps(as_pickled)) == calibration
+
+    latest = Defense(demo_network())
+    latest.calibration = calibration
+    with pytest.raises(LiteBDError, match="for version 1 of the rule"):
+        latest(sample_pixels())
+    with pytest.raises(LiteBDError, match="at least"):
+        latest.calibrate(sample_pixels())
+    assert latest.calibration == calibration
+    assert latest.calibrate(scenes(140, 1, (28, 28))).rule_version == 2
