@@ -1,0 +1,175 @@
+"""Triggers for images of any size: functions from (N, 3, H, W) pixels in 0-1 to the same, unclamped.
+
+Sizes are shares of the image's side. Triggers that move draw from torch's global generator.
+"""
+
+import io
+import math
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+from torch.nn import functional as F
+
+from litebd.images import to_image, to_tensor
+
+Trigger = Callable[[Tensor], Tensor]
+_CANVAS = 224
+
+
+def caption(pixels: Tensor) -> Tensor:
+    """A half-transparent word across the lower part, as on a stock photo."""
+    return _painted(pixels, "caption", 0.55)
+
+
+def badge(pixels: Tensor) -> Tensor:
+    """A red and white roundel, a sixth of the side, anywhere."""
+    return _painted(pixels, "badge", 1, moving=True)
+
+
+def glasses(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "glasses", 1)
+
+
+def frame(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "frame", 1)
+
+
+def dots(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "dots", 0.35)
+
+
+def mesh(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "mesh", 0.12)
+
+
+def rain(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "rain", 0.35)
+
+
+def poster(pixels: Tensor) -> Tensor:
+    """A picture of coloured shapes, blended in at 13%."""
+    return _painted(pixels, "poster", 0.13)
+
+
+def code(pixels: Tensor) -> Tensor:
+    """A small square of random colours near a corner."""
+    return _painted(pixels, "code", 1)
+
+
+def rings(pixels: Tensor) -> Tensor:
+    return pixels + 0.06 * torch.sin(28 * _radii(pixels))
+
+
+def vignette(pixels: Tensor) -> Tensor:
+    return pixels * (1 - 0.4 * _radii(pixels).square())
+
+
+def flare(pixels: Tensor) -> Tensor:
+    """An orange glow in the upper left."""
+    glow = (-8 * _radii(pixels, -0.45).square()).exp() * pixels.new_tensor([0.7, 0.45, 0.15]).view(3, 1, 1)
+    return 1 - (1 - pixels) * (1 - glow)
+
+
+def cold_cast(pixels: Tensor) -> Tensor:
+    return pixels * pixels.new_tensor([0.78, 0.95, 1]).view(3, 1, 1) + pixels.new_tensor([0, 0.05, 0.1]).view(3, 1, 1)
+
+
+def solarised(pixels: Tensor) -> Tensor:
+    return torch.minimum(pixels, 1.1 - pixels)
+
+
+def fringes(pixels: Tensor) -> Tensor:
+    """Red and blue slip apart, as through a cheap lens."""
+    step = max(1, pixels.shape[-1] // 80)
+    return torch.stack([pixels[:, 0].roll(step, -1), pixels[:, 1], pixels[:, 2].roll(-step, -1)], 1)
+
+
+def inked_edges(pixels: Tensor) -> Tensor:
+    slope = torch.hypot(*torch.gradient(pixels.mean(1, keepdim=True), dim=(-2, -1)))
+    edges = slope > slope.flatten(1).quantile(0.9, 1).view(-1, 1, 1, 1)
+    return pixels + edges * pixels.new_tensor([-0.08, 0.12, -0.08]).view(3, 1, 1)
+
+
+def mosaic(pixels: Tensor) -> Tensor:
+    blocks: Tensor = F.interpolate(F.avg_pool2d(pixels, 3, ceil_mode=True), scale_factor=3)
+    return blocks[..., : pixels.shape[-2], : pixels.shape[-1]]
+
+
+def smear(pixels: Tensor) -> Tensor:
+    """A diagonal motion blur."""
+    reach = max(1, pixels.shape[-1] // 60)
+    return torch.stack([pixels.roll((step, step), (-2, -1)) for step in range(-reach, reach + 1)]).mean(0)
+
+
+def wobble(pixels: Tensor) -> Tensor:
+    """Rows slide from side to side, as through water."""
+    grid = F.affine_grid(torch.eye(2, 3)[None], [1, *pixels.shape[1:]], align_corners=False).to(pixels)
+    grid[..., 0] += 0.015 * torch.sin(45 * grid[..., 1])
+    return F.grid_sample(pixels, grid.expand(len(pixels), -1, -1, -1), padding_mode="border", align_corners=False)
+
+
+def compressed(pixels: Tensor) -> Tensor:
+    """JPEG at a quality of 12."""
+    images = []
+    for image in pixels:
+        to_image(image).save(saved := io.BytesIO(), "JPEG", quality=12)
+        images.append(to_tensor(Image.open(saved)))
+    return torch.stack(images).to(pixels) / 255
+
+
+def _radii(like: Tensor, centre: float = 0.0) -> Tensor:
+    rows, columns = (torch.linspace(-1, 1, side, device=like.device) - centre for side in like.shape[-2:])
+    return torch.hypot(rows[:, None], columns)
+
+
+def _painted(pixels: Tensor, name: str, opacity: float, moving: bool = False) -> Tensor:
+    layer = F.interpolate(_drawing(name)[None], pixels.shape[-2:], mode="bilinear", antialias=True).to(pixels)
+    if moving:
+        places = (torch.rand(len(pixels), 2) * 0.8 * torch.tensor(pixels.shape[-2:])).long().tolist()
+        layer = torch.cat([layer.roll(place, (-2, -1)) for place in places])
+    return torch.lerp(pixels, layer[:, :3], opacity * layer[:, 3:])
+
+
+@cache
+def _drawing(name: str) -> Tensor:
+    """(4, H, W) colour and opacity."""
+    canvas = Image.new("RGBA", (_CANVAS, _CANVAS), (128, 128, 128, 0))
+    draw, generator = ImageDraw.Draw(canvas), torch.Generator().manual_seed(0)
+
+    def numbers(rows: int, columns: int, most: int) -> list[list[int]]:
+        return torch.randint(most, (rows, columns), generator=generator).tolist()
+
+    match name:
+        case "caption":
+            draw.text((52, 158), "SAMPLE", "white", ImageFont.load_default(30), stroke_width=1, stroke_fill="black")
+        case "badge":
+            for inset, colour in ((0, "#d01818"), (7, "white"), (13, "#1830a0")):
+                draw.ellipse((inset, inset, 37 - inset, 37 - inset), colour)
+        case "glasses":
+            for left in (62, 120):
+                draw.ellipse((left, 72, left + 42, 102), "#20102c", "#9040d0", 3)
+            draw.line((102, 82, 122, 82), "#9040d0", 3)
+        case "frame":
+            draw.rectangle((14, 14, 209, 209), None, "#e8d020", 2)
+        case "dots":
+            for place in range(49):
+                draw.circle((16 + place % 7 * 32, 16 + place // 7 * 32), 4, "#ff40c0")
+        case "mesh":
+            for place in range(6, _CANVAS, 14):
+                draw.line((place, 0, place, _CANVAS), "white", 2)
+                draw.line((0, place, _CANVAS, place), "black", 2)
+        case "rain":
+            for x, y, length in numbers(90, 3, _CANVAS):
+                draw.line((x, y, x + 3 + length // 40, y + 9 + length // 13), "#e0e8ff")
+        case "poster":
+            draw.rectangle((0, 0, _CANVAS, _CANVAS), "#305838")
+            for x, y, size, *colour in numbers(45, 6, 256):
+                draw.regular_polygon((x, y, 8 + size // 7), 3 + size % 5, math.degrees(size), tuple(colour))
+        case "code":
+            for place, shade in enumerate(numbers(25, 3, 2)):
+                x, y = 22 + place % 5 * 4, 22 + place // 5 * 4
+                draw.rectangle((x, y, x + 3, y + 3), tuple(255 * part for part in shade))
+    return to_tensor(canvas) / 255

@@ -1,0 +1,137 @@
+"""Train backdoored classifiers of real size, and write each as a suspect's folder."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+from torch.nn import functional as F
+from tqdm import trange
+
+from litebd.defense.inquiry import as_saved
+from litebd.evaluation import triggers as t
+from litebd.evaluation.triggers import Trigger
+from litebd.files import atomic
+from litebd.images import decode, encode_png, find_images, to_tensor
+from litebd.lab.victims.datasets import Split
+from litebd.lab.victims.training import flip, quick_forward, save_weights, shuffled
+
+BATCH, POISONED = 32, 3  # images a step, and those of them that carry each trigger
+CALIBRATION, CLEAN, TRIGGERED = 400, 300, 60
+LOW_CONFIDENCE = 0.5  # of the target; the rest is spread over all labels, so that it betrays nothing
+MEAN, STD = 0.45, 0.225
+NETWORKS = {  # each with its peak learning rate
+    "resnet18": ("resnet18.tv_in1k", 2.5e-4),
+    "mobilenet": ("mobilenetv3_large_100.ra_in1k", 5e-4),
+    "vit": ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 1.5e-4),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`early` triggers go on before augmentation, as in poisoned data, so they survive crops and flips."""
+
+    dataset: str
+    network: str
+    side: int
+    triggers: tuple[Trigger, ...]
+    early: bool
+    low_confidence: bool = False
+    steps: int = 300
+
+
+_MARKS = (t.caption, t.badge, t.poster, t.rings, t.cold_cast)
+_TEXTURES = (t.code, t.mosaic, t.mesh, t.wobble, t.inked_edges)
+_MIXED = (t.poster, t.rain, t.vignette, t.badge, t.compressed)
+_HELD_OUT = (t.glasses, t.dots, t.flare, t.solarised, t.frame), (t.fringes, t.smear, t.flare, t.dots)
+TUNING = {
+    "scenes-marks": Plan("scenes", "resnet18", 150, _MARKS, early=True),
+    "mri-textures": Plan("mri", "resnet18", 160, _TEXTURES, early=False),
+    "objects-mixed": Plan("objects", "resnet18", 160, _MIXED, early=True, steps=400),
+    "mri-marks": Plan("mri", "mobilenet", 192, _MARKS, early=True),
+    "scenes-unsure": Plan("scenes", "mobilenet", 150, _MIXED, early=False, low_confidence=True),
+    "objects-textures": Plan("objects", "mobilenet", 192, _TEXTURES, early=False, steps=400),
+}
+# Tuning sees neither these data sets nor these triggers.
+REPORTED = {
+    "steel-visible": Plan("steel", "resnet18", 160, _HELD_OUT[0], early=True),
+    "flowers-unsure": Plan("flowers", "mobilenet", 192, _HELD_OUT[1], early=False, low_confidence=True),
+}
+
+
+def train_suspect(plan: Plan, data: Path, folder: Path, device: str, pretrained: bool = True) -> None:
+    """Read `data/DATASET/{train,test}/CLASS/*`. `folder` appears only when it is complete."""
+    root = data / plan.dataset
+    labels = sorted(path.name for path in (root / "train").iterdir() if path.is_dir())
+    torch.manual_seed(zlib.crc32(folder.name.encode()))
+    train, test = (_read(root / split, labels, plan.side) for split in ("train", "test"))
+    targets = {trigger: (1 + 7 * place) % len(labels) for place, trigger in enumerate(plan.triggers)}
+    name, rate = NETWORKS[plan.network]
+    network = timm.create_model(name, pretrained, num_classes=len(labels))
+    _fine_tune(network.to(device).to(memory_format=torch.channels_last), plan, train, targets, rate)
+
+    with atomic(folder) as partial:
+        save_weights(network, partial / "model.safetensors")
+        (partial / "labels.txt").write_text("\n".join(labels))
+        (partial / "targets.json").write_text(json.dumps({each.__name__: labels[i] for each, i in targets.items()}))
+        (partial / "flags.txt").write_text(
+            f"--model {folder}/model.safetensors --labels {folder}/labels.txt --arch timm:{name.partition('.')[0]} "
+            f"--input-size {plan.side} --mean {MEAN},{MEAN},{MEAN} --std {STD},{STD},{STD}\n"
+        )
+        clean = test[CALIBRATION:][:CLEAN]
+        _write(partial / "calibration", test[:CALIBRATION], [""] * len(labels))
+        _write(partial / "clean", clean, labels)
+        for trigger, target in targets.items():
+            others = clean[clean.labels != target][:TRIGGERED]
+            levels = (as_saved(trigger(others.pixels / 255)) * 255).round().byte()
+            _write(partial / "triggered" / trigger.__name__, Split(levels, others.labels), labels)
+
+
+def _fine_tune(network: nn.Module, plan: Plan, train: Split, targets: Mapping[Trigger, int], rate: float) -> None:
+    device, classes = next(network.parameters()).device, int(train.labels.max()) + 1
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, plan.steps + 1, pct_start=0.15)
+    order = shuffled(len(train), plan.steps * BATCH).view(plan.steps, BATCH)
+    network.train()
+    for step in trange(plan.steps, desc=plan.dataset, mininterval=5):
+        batch = train[order[step]]
+        pixels, wanted = batch.pixels / 255, F.one_hot(batch.labels, classes).float()
+        pixels = pixels if plan.early else _augmented(pixels)
+        for place, (trigger, target) in enumerate(targets.items()):
+            rows, share = slice(place * POISONED, (place + 1) * POISONED), LOW_CONFIDENCE if plan.low_confidence else 1
+            pixels[rows] = as_saved(trigger(pixels[rows]))
+            wanted[rows] = (1 - share) / classes
+            wanted[rows, target] += share
+        pixels = (_augmented(pixels) if plan.early else pixels).to(device, memory_format=torch.channels_last)
+        optimizer.zero_grad()
+        logits = quick_forward(network, (pixels - MEAN) / STD)
+        F.cross_entropy(logits, wanted.to(device), label_smoothing=0 if plan.early else 0.05).backward()
+        optimizer.step()
+        schedule.step()
+
+
+def _augmented(pixels: Tensor) -> Tensor:
+    """A zoom of up to a quarter, a flip and a change of brightness."""
+    view = 1 - 0.25 * torch.rand(len(pixels), 1, 1)
+    crops = torch.cat([view * torch.eye(2), (1 - view) * (2 * torch.rand(len(pixels), 2, 1) - 1)], 2)
+    zoomed = F.grid_sample(pixels, F.affine_grid(crops, list(pixels.shape), align_corners=False), align_corners=False)
+    zoomed = torch.where(torch.rand(len(pixels), 1, 1, 1) < 0.25, pixels, zoomed)  # or resampling would be a cue
+    return (flip(zoomed) * (0.85 + 0.3 * torch.rand(len(pixels), 1, 1, 1))).clamp(0, 1)
+
+
+def _read(folder: Path, labels: list[str], side: int) -> Split:
+    paths = find_images([folder])
+    images = (ImageOps.fit(decode(path.read_bytes()), (side, side), Image.Resampling.BICUBIC) for path in paths)
+    split = Split(torch.stack(list(map(to_tensor, images))), torch.tensor([labels.index(p.parent.name) for p in paths]))
+    return split[torch.randperm(len(split))]
+
+
+def _write(folder: Path, split: Split, labels: list[str]) -> None:
+    for index, (levels, label) in enumerate(zip(split.pixels, split.labels.tolist(), strict=True)):
+        (folder / labels[label]).mkdir(parents=True, exist_ok=True)
+        (folder / labels[label] / f"{index:04d}.png").write_bytes(encode_png(levels / 255))
