@@ -172,7 +172,8 @@ def _pack(manifest: Manifest, folder: Path, archive: Path) -> None:
     (scratch / "requirements.txt").write_text("".join(f"{name}\n" for name in manifest.packages))
     (scratch / "tmp").mkdir()
     command = [
-        *(sys.executable, "-m", "model_archiver.model_packaging", "--model-name", manifest.name, "--version", "1.0"),
+        *(sys.executable, "-m", "model_archiver.model_packaging", "--model-name", manifest.name),
+        *("--version", manifest.version),
         *("--handler", handler.name, "--extra-files", folder.name, "--config-file", CONFIG_FILE),
         *("--requirements-file", "requirements.txt", "--export-path", ".", "--archive-format", "zip-store"),
     ]

@@ -14,7 +14,7 @@ from litebd.files import sha256
 from litebd.suspect.spec import ClassifierSpec
 from litebd.validation import Validated
 
-FORMAT = 2
+FORMAT = 3
 CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
 DETECTOR_FILE = "detector.safetensors"
@@ -25,6 +25,7 @@ _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_a
 class Manifest(Validated):
     format: int = FORMAT
     name: str
+    version: str = "1.0"  # as TorchServe knows it; formats 1 and 2 had no other
     litebd_version: str
     rule_version: int
     settings: Settings
