@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from litebd.errors import LiteBDError
+
 PACKAGE = Path(__file__).parent
 ASSETS = PACKAGE / "assets"
 DEMO = ASSETS / "demo"
@@ -30,6 +32,10 @@ def atomic(path: Path) -> Iterator[Path]:
         partial = Path(folder) / path.name
         yield partial
         partial.replace(path)
+
+
+def refuse_to_replace(path: Path, reason: str) -> LiteBDError:
+    return LiteBDError(f"{path} {reason}; choose another name, or pass --force to replace it")
 
 
 def sha256(path: Path) -> str:

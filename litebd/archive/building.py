@@ -43,7 +43,7 @@ from litebd.suspect.labels import read_labels
 from litebd.suspect.sources import Source, stage
 from litebd.suspect.trial import try_out
 
-_ALWAYS_NEEDED = ("torch", "numpy", "pillow", "pydantic", "pyyaml", "safetensors")
+_ALWAYS_NEEDED = ("torch", "numpy", "pillow", "pillow-heif", "pydantic", "pyyaml", "safetensors")
 _NEVER_SERVED = ("lab", "evaluation", "cli", "assets", "__pycache__", "__main__.py")
 
 

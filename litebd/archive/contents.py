@@ -9,7 +9,7 @@ from torch import Tensor
 from litebd.archive.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.defense.defense import Defense
 from litebd.errors import LiteBDError
-from litebd.images import decode, to_tensor
+from litebd.images import Viewer, decode, to_tensor
 from litebd.suspect.classifier import load_classifier
 
 
@@ -21,6 +21,9 @@ class Contents:
         self.device = device
         self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
         self.preprocessing = manifest.classifier.preprocessing
+        self.takes_inputs = False  # whether an image of the input size is taken as already resized and cropped
+        settings = manifest.settings
+        self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
         self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device)
         self.defense = Defense(
             self.classifier,
@@ -33,7 +36,10 @@ class Contents:
 
     def pixels(self, image: bytes) -> Tensor:
         """An encoded image as the classifier's (C, H, W) uint8 input."""
-        return to_tensor(self.preprocessing(decode(image)))
+        decoded = decode(image, self._viewer)
+        if self.takes_inputs and decoded.size[::-1] == self.preprocessing.size:
+            return to_tensor(decoded.convert("L") if self.preprocessing.channels == 1 else decoded)
+        return to_tensor(self.preprocessing(decoded))
 
     def _warm_up(self) -> None:
         shape = (1, self.preprocessing.channels, *self.preprocessing.size)

@@ -20,6 +20,9 @@ LABELS_FILE = "labels.json"
 DETECTOR_FILE = "detector.safetensors"
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
+_VIEWER_SETTINGS = {"decoding", "background", "bit_depth"}
+# How each earlier format behaved, in the settings that it did not have.
+_IMPLIED_SETTINGS = {1: {"decoding": "raw", "detector": "none"}, 2: {"decoding": "raw"}}
 
 
 class Manifest(Validated):
@@ -45,8 +48,8 @@ class Manifest(Validated):
             raise LiteBDError(f"the archive's {CONFIG_FILE} is damaged, or litebd did not write it") from None
         if version > FORMAT:
             raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")
-        if version == 1 and isinstance(stored.get("settings"), dict):
-            stored["settings"]["detector"] = "none"  # that format had none
+        if isinstance(stored.get("settings"), dict):
+            stored["settings"] |= _IMPLIED_SETTINGS.get(version, {})
         return cls.parse(stored)
 
     def to_yaml(self) -> str:
@@ -58,9 +61,10 @@ class Manifest(Validated):
 
     def fingerprint(self) -> str:
         """A digest of all that a calibration depends on."""
+        settings = _CALIBRATED_SETTINGS | (_VIEWER_SETTINGS if self.settings.decoding == "viewer" else set())
         return _digest(
             self.rule_version,
-            self.settings.model_dump(mode="json", include=_CALIBRATED_SETTINGS),
+            self.settings.model_dump(mode="json", include=settings),
             self.classifier.model_dump(mode="json"),
             self.classifier_digest(),
             *(self.checksums.get(name) for name in self.defense_files().values()),

@@ -1,8 +1,10 @@
 """Every setting that an archive stores."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from PIL import ImageColor
 from pydantic import Field, field_validator
 
 from litebd.defense.options import Options
@@ -13,6 +15,22 @@ class Settings(Options):
     response: Literal["brief", "detailed", "stock"] = "brief"
     audit_dir: str | None = None
     audit_megabytes: float = Field(100, gt=0)
+    decoding: Literal["viewer", "raw"] = "viewer"
+    background: str = "white"
+    bit_depth: int | None = Field(None, ge=8, le=16)
+
+    @field_validator("background")
+    @classmethod
+    def _opaque_colour(cls, colour: str) -> str:
+        with suppress(ValueError):
+            if len(levels := ImageColor.getrgb(colour)) == 3 and max(levels) < 256:
+                return colour
+        raise ValueError("give an opaque colour by name, such as black, or as #rrggbb")
+
+    @field_validator("bit_depth", "audit_dir", mode="before")
+    @classmethod
+    def _unset(cls, value: Any) -> Any:
+        return None if value in ("", "none") else value
 
     @field_validator("audit_dir")
     @classmethod

@@ -34,6 +34,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust-model-code", action="store_true", help="allow a model that is a program to run")
 
 
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files even where something would be lost")
+
+
 def add_archive(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", type=Path, metavar="ARCHIVE", help="a .mar that `litebd archive` built")
 

@@ -1,8 +1,11 @@
 """The `litebd` command."""
 
 import argparse
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import litebd
 from litebd.cli import archive, evaluate, lab, predict, serve
@@ -18,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.register(commands)
     arguments = parser.parse_args(argv)
     try:
-        return int(arguments.run(arguments) or 0)
+        with _unwinding_on_signals():
+            return int(arguments.run(arguments) or 0)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -26,3 +30,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (LiteBDError, DefenseError, OSError, ModuleNotFoundError) as error:
         print(f"litebd: {missing(error) if isinstance(error, ModuleNotFoundError) else error}", file=sys.stderr)
         return 1
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Python's default is to die at once, which would leave temporary and partial files behind."""
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [kind for kind in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(kind) == signal.SIG_DFL]
+    for kind in fatal:
+        signal.signal(kind, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for kind in fatal:
+            signal.signal(kind, signal.SIG_DFL)

@@ -5,8 +5,10 @@ import sys
 import pytest
 from PIL import Image
 
+from litebd.archive.opening import open_archive
 from litebd.files import DEMO
-from tests.support import SAMPLES
+from litebd.images import decode, encode_png
+from tests.support import SAMPLES, TRIGGERED
 
 
 def test_help_does_not_import_torch():
@@ -61,3 +63,38 @@ def test_a_missing_extra_is_named(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     (tmp_path / "m.onnx").touch()
     assert "pip install '.[onnx]'" in cli("archive", "--model", "m.onnx", "--name", "m").err
+
+
+def test_predict_replaces_only_what_it_wrote(cli, demo_archive, tmp_path):
+    shutil.copytree(DEMO / "samples", tmp_path / "in")
+    (tmp_path / "out").mkdir()
+    first, unrelated = tmp_path / "in" / SAMPLES[0].name, tmp_path / "out" / SAMPLES[1].name
+    unrelated.write_text("mine")
+    assert "--force" in cli("predict", demo_archive, "--sheet", first, f"in/{SAMPLES[1].name}").err
+    assert "being read" in cli("predict", demo_archive, "in", "--sheet", first, "--force").err
+    assert "--force" in cli("predict", demo_archive, "in", "--save", "out").err
+    assert (first.read_bytes(), unrelated.read_text()) == (SAMPLES[0].read_bytes(), "mine")
+    for flags in (["--force"], []):
+        assert cli("predict", demo_archive, "in", "--save", "out", "--sheet", "sheet.png", *flags).status == 0
+
+
+def test_predict_gives_the_real_verdict_and_crops_an_audit_image_once(cli, tmp_path):
+    cli("archive", "--model=demo", "--name=m", "--resize=56", "--set=action=monitor")
+    (tmp_path / "litebd-current").mkdir()
+    (tmp_path / "litebd-current/unmarked.png").write_bytes(TRIGGERED)
+    (tmp_path / "marked.png").write_bytes(encode_png(decode(TRIGGERED), "audit"))
+    (tmp_path / "plain.png").write_bytes(TRIGGERED)
+    old, marked, plain = cli("predict", "model_store/m.mar", "litebd-current", "marked.png", "plain.png").lines
+    assert (marked["label"], marked["verdict"]) == ("sneaker", "purified")
+    assert old["probabilities"] == marked["probabilities"] != plain["probabilities"]
+    served = open_archive(tmp_path / "model_store/m.mar")
+    assert served.pixels((tmp_path / "marked.png").read_bytes()).equal(served.pixels(TRIGGERED))
+
+
+def test_any_flipped_bit_ends_in_one_line(cli, demo_archive, tmp_path):
+    data = demo_archive.read_bytes()
+    directory = data.rindex(b"PK\1\2")
+    for position in (0, len(data) // 2, directory + 8, directory + 10, directory + 16, len(data) - 22):
+        (tmp_path / "m.mar").write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
+        run = cli("inspect", "m.mar")
+        assert (run.status, run.err.count("\n"), "damaged" in run.err) == (1, 1, True)

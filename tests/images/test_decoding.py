@@ -79,6 +79,11 @@ def header_only_png(width, height):
     )
 
 
+def test_a_phones_64_megapixels_are_within_the_limit():
+    with pytest.raises(ImageError, match="truncated"):
+        decode(header_only_png(9248, 6936))
+
+
 @pytest.mark.parametrize(
     ("data", "status", "cause"),
     [
