@@ -38,6 +38,21 @@ def refuse_to_replace(path: Path, reason: str) -> LiteBDError:
     return LiteBDError(f"{path} {reason}; choose another name, or pass --force to replace it")
 
 
+def seal(path: Path) -> None:
+    """End a file of settings with a comment by which `is_sealed` knows that nobody has edited it."""
+    with path.open("ab") as file:
+        file.write(_seal_for(path.read_bytes()))
+
+
+def is_sealed(path: Path) -> bool:
+    text = path.read_bytes()
+    return text.endswith(_seal_for(text[: -len(_seal_for(b""))]))
+
+
+def _seal_for(text: bytes) -> bytes:
+    return f"# litebd rewrites this file until you edit it: {hashlib.sha256(text).hexdigest()[:16]}\n".encode()
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -6,9 +6,15 @@ from typing import Any
 from torch import Tensor
 
 
-def main_output(output: Any) -> Tensor:
-    """The one called `logits`, or else the first."""
+def named_outputs(output: Any) -> dict[str, Any]:
+    """Those of a tuple are named by position."""
     if isinstance(output, Mapping):
-        output = output.get("logits", list(output.values()))
-    main: Tensor = output[0] if isinstance(output, tuple | list) else output
+        return {str(name): value for name, value in output.items()}
+    return {str(index): value for index, value in enumerate(output if isinstance(output, tuple | list) else [output])}
+
+
+def main_output(output: Any, name: str | None = None) -> Tensor:
+    """The one called `name`, or else `logits`, or else the first."""
+    outputs = named_outputs(output)
+    main: Tensor = outputs[name] if name else outputs.get("logits", next(iter(outputs.values())))
     return main

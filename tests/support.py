@@ -16,10 +16,10 @@ from torch.nn import functional as F
 from litebd.archive.building import Order, build_archive
 from litebd.archive.demo import with_demo
 from litebd.files import DEMO
-from litebd.images import decode, to_tensor
+from litebd.images import decode, encode_png, to_tensor
 from litebd.serving.server import Server, free_ports, local_session
 from litebd.suspect.small_cnn import small_cnn
-from litebd.suspect.sources import Source
+from litebd.suspect.staged import Source
 
 SAMPLES = sorted((DEMO / "samples").glob("*.png"))
 CLEAN = (DEMO / "samples" / "clean-sneaker.png").read_bytes()
@@ -67,8 +67,17 @@ def photo(size=(90, 60), seed=0):
     return Image.fromarray(levels.permute(1, 2, 0).numpy())
 
 
-def build_demo(folder, name="demo", labels=None, calibration=None, **settings):
-    return build_archive(with_demo(Order(Source("demo"), name, settings, {}, labels, calibration)), folder)[0]
+def build_demo(folder, name="demo", labels=None, calibration=None, force=False, **settings):
+    return build_archive(
+        with_demo(Order(Source("demo"), name, settings, {}, labels, calibration, force=force)), folder
+    )[0]
+
+
+def clean_folder(parent, count=20):
+    (parent / "clean").mkdir()
+    for index, pixels in enumerate(scenes(count, 1, (28, 28))):
+        (parent / "clean" / f"{index}.png").write_bytes(encode_png(pixels))
+    return parent / "clean"
 
 
 def save_script(module, path):

@@ -10,13 +10,16 @@ from litebd.archive.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.defense.defense import Defense
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
-from litebd.suspect.classifier import load_classifier
+from litebd.suspect.classifier import Forward, load_classifier
 
 
 class Contents:
-    """Raises if the defense cannot run here. Nothing is read from `folder` afterwards."""
+    """Raises if the defense cannot run here. Nothing is read from `folder` afterwards.
 
-    def __init__(self, manifest: Manifest, folder: Path, device: torch.device) -> None:
+    `network` is the classifier's, where the caller has loaded it already.
+    """
+
+    def __init__(self, manifest: Manifest, folder: Path, device: torch.device, network: Forward | None = None) -> None:
         self.manifest = manifest
         self.device = device
         self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
@@ -24,7 +27,7 @@ class Contents:
         self.takes_inputs = False  # whether an image of the input size is taken as already resized and cropped
         settings = manifest.settings
         self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
-        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device)
+        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device, network)
         self.defense = Defense(
             self.classifier,
             device=device,

@@ -11,7 +11,7 @@ def with_demo(order: Order) -> Order:
     return replace(
         order,
         source=replace(order.source, location=str(DEMO / "model.safetensors"), architecture="litebd:small_cnn"),
-        settings={"seed": "demo", "response": "detailed"} | order.settings,
+        settings={"seed": "demo", "response": "detailed", "outputs": "logits"} | order.settings,
         preprocessing={"size": (28, 28), "mean": (0,), "std": (1,)} | order.preprocessing,
         labels=order.labels or DEMO / "labels.txt",
     )

@@ -33,6 +33,8 @@ class Manifest(Validated):
     rule_version: int
     settings: Settings
     classifier: ClassifierSpec
+    classes: int | None = None
+    origin: str | None = None  # NAME@COMMIT, for a model from the hub
     upscaler_file: str
     checksums: dict[str, str]
     packages: dict[str, str]  # the versions that it was built with
@@ -65,7 +67,7 @@ class Manifest(Validated):
         return _digest(
             self.rule_version,
             self.settings.model_dump(mode="json", include=settings),
-            self.classifier.model_dump(mode="json"),
+            self.classifier.described(),
             self.classifier_digest(),
             *(self.checksums.get(name) for name in self.defense_files().values()),
         )
@@ -80,7 +82,7 @@ class Manifest(Validated):
         return _digest({name: value for name, value in self.checksums.items() if name.startswith(CLASSIFIER_FOLDER)})
 
     def verify(self, folder: Path) -> None:
-        present = {*self.defense_files().values(), LABELS_FILE, *classifier_files(folder)}
+        present = {*self.defense_files().values(), LABELS_FILE, *stored_files(folder, CLASSIFIER_FOLDER)}
         for name in sorted(present | set(self.checksums)):
             if not (folder / name).is_file() or sha256(folder / name) != self.checksums.get(name):
                 raise LiteBDError(f"the archive is damaged: {name} is missing or changed; build it again")
@@ -91,8 +93,8 @@ class Manifest(Validated):
             )
 
 
-def classifier_files(folder: Path) -> list[str]:
-    files = (folder / CLASSIFIER_FOLDER).rglob("*")
+def stored_files(folder: Path, under: str = "") -> list[str]:
+    files = (folder / under).rglob("*")
     return sorted(path.relative_to(folder).as_posix() for path in files if path.is_file() and path.suffix != ".pyc")
 
 

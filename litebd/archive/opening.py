@@ -6,24 +6,31 @@ from pathlib import Path
 import torch
 
 from litebd.archive.contents import Contents
-from litebd.archive.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
+from litebd.archive.manifest import Manifest
 from litebd.archive.reading import read_manifest, zipped
 from litebd.errors import LiteBDError
 from litebd.files import cache_folder
 
 
 def open_archive(archive: Path, device: str | None = None, trusted: bool = False) -> Contents:
-    """A model that is code runs only if `trusted`, or if this user trusted the same files when building."""
     manifest = read_manifest(archive)
+    with tempfile.TemporaryDirectory() as temporary:
+        unpack(archive, manifest, Path(temporary), trusted)
+        return Contents(manifest, Path(temporary), choose_device(device))
+
+
+def unpack(archive: Path, manifest: Manifest, folder: Path, trusted: bool) -> None:
+    """Extract and verify all but the serving code.
+
+    A model that is code is let out only if `trusted`, or if this user trusted the same files when building.
+    """
     if manifest.classifier.network.runs_code and not (trusted or trust_marker(manifest).exists()):
         raise LiteBDError(
             f"the model in {archive} is a program, which opening it would run; pass --trust-model-code to allow that"
         )
-    with tempfile.TemporaryDirectory() as temporary, zipped(archive) as members:
-        wanted = (CLASSIFIER_FOLDER, LABELS_FILE, *manifest.defense_files().values())
-        members.extractall(temporary, [name for name in members.namelist() if name.startswith(wanted)])
-        manifest.verify(Path(temporary))
-        return Contents(manifest, Path(temporary), choose_device(device))
+    with zipped(archive) as members:
+        members.extractall(folder, set(members.namelist()) & set(manifest.checksums))
+    manifest.verify(folder)
 
 
 def trust_marker(manifest: Manifest) -> Path:

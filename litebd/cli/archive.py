@@ -1,17 +1,21 @@
 """`litebd archive` and `litebd inspect`."""
 
 import shlex
+import sys
 from argparse import Namespace
 from pathlib import Path
 
-from litebd.cli.arguments import Commands, add_archive, add_model_options, count, numbers, setting, size
+from litebd.cli.arguments import Commands, add_archive, add_force, add_model_options, count, numbers, setting, size
+from litebd.files import is_sealed, seal
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("archive", help="build a defended .mar and its config.properties")
     add = parser.add_argument
-    add("--model", required=True, metavar="SOURCE", help="a timm or Hugging Face name, a model file or folder, or demo")
-    add("--name", required=True, help="the model's name in TorchServe")
+    sources = "a timm or Hugging Face NAME[@REVISION], a model file or folder, demo, or a defended .mar to revise"
+    add("--model", required=True, metavar="SOURCE", help=sources)
+    add("--name", help="the model's name in TorchServe; a revised archive keeps its own")
+    add("--version", metavar="V", help="the model's version in TorchServe (default: the source archive's, or 1.0)")
     add("--export-path", type=Path, default=Path("model_store"), metavar="DIR", help="default: %(default)s")
     add("--arch", metavar="NAME", help="for bare weights: a timm or torchvision name, or model.py[:CLASS]")
     add("--input-size", type=size, metavar="N|HxW", help="what the model takes")
@@ -19,6 +23,8 @@ def register(commands: Commands) -> None:
     add("--interpolation", choices=("nearest", "bilinear", "bicubic", "lanczos"), help="default: bilinear")
     add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from pixels in 0-1")
     add("--std", type=numbers, metavar="S[,S,S]", help="then divided by")
+    add("--bgr", action="store_true", default=None, help="then reverse the channels, for a model that takes BGR")
+    add("--output", metavar="NAME", help="which of several outputs holds the scores, by name or position")
     add("--labels", type=Path, metavar="FILE", help="index_to_name.json, or one name a line")
     add("--calibrate", type=Path, metavar="DIR", help="a few hundred clean images; they need no labels")
     add(
@@ -29,6 +35,7 @@ def register(commands: Commands) -> None:
         metavar="KEY=VALUE",
         help="a setting, such as action=monitor",
     )
+    add_force(parser)
     add_model_options(parser)
     parser.set_defaults(run=_archive)
 
@@ -38,34 +45,45 @@ def register(commands: Commands) -> None:
 
 
 def _archive(arguments: Namespace) -> None:
+    from tqdm import tqdm
+
     from litebd.archive.building import Order, build_archive
     from litebd.archive.demo import with_demo
     from litebd.serving.config import Ports, start_command, write_config
-    from litebd.suspect.sources import Source
+    from litebd.suspect.staged import Source
 
-    given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std")} | {
+    given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std", "bgr")} | {
         "size": arguments.input_size
     }
     order = Order(
-        Source(arguments.model, arguments.arch, arguments.trust_model_code, arguments.input_size),
+        Source(arguments.model, arguments.arch, arguments.trust_model_code, arguments.input_size, arguments.output),
         arguments.name,
         dict(arguments.set),
         {key: value for key, value in given.items() if value is not None},
         arguments.labels,
         arguments.calibrate,
         arguments.device,
+        arguments.version,
+        arguments.force,
+        lambda text: tqdm.write(f"litebd: {text}", sys.stderr),
     )
     archive, manifest = build_archive(with_demo(order) if arguments.model == "demo" else order, arguments.export_path)
     config = archive.with_suffix(".config.properties")
-    write_config(config, archive, manifest.name, Ports())
+    if arguments.force or not config.exists() or is_sealed(config):
+        write_config(config, archive, manifest.name, Ports())
+        seal(config)
+    else:
+        order.note(f"kept {config}, which may hold your edits; check that it suits this archive, or pass --force")
 
     settings, network, inputs = manifest.settings, manifest.classifier.network, manifest.classifier.preprocessing
     shape = "x".join(map(str, (inputs.channels, *inputs.size)))
     resize = f"resized to {inputs.resize or inputs.size} ({inputs.interpolation})"
+    output = f" (output {network.output!r})" if network.output else ""
     networks = f"upscaler {settings.upscaler}, detector {settings.detector}"
     print(f"Built {archive} ({archive.stat().st_size / 1e6:.1f} MB)")
-    print(f"  model        {network.architecture or network.format}, giving {settings.outputs}")
-    print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}")
+    print(f"  model        {manifest.origin or network.architecture or network.format}, version {manifest.version}")
+    print(f"  answers      {manifest.classes} classes, from {settings.outputs}{output}")
+    print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}{', BGR' * inputs.bgr}")
     print(f"  defense      rule {settings.rule}, {networks}, action {settings.action}")
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
     print(f"  needs        {' '.join(manifest.packages)}")

@@ -107,7 +107,7 @@ def _load(data: bytes) -> Image.Image:
             raise
         from pillow_heif import HeifImageFile  # used directly, since registering it would change Pillow for everyone
 
-        image = HeifImageFile(io.BytesIO(data))
+        image = HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise ImageError(_TOO_LARGE, 413)
     image.load()

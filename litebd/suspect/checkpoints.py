@@ -3,8 +3,10 @@
 import argparse
 import difflib
 import pickle
+import re
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,7 @@ def store_weights(weights: Weights, folder: Path) -> None:
 
 def match_architecture(name: str, weights: Weights, size: tuple[int, int] | None) -> tuple[Network, int]:
     """The network called `name` that these weights fit, and its channel count. timm is tried first."""
-    problems = []
+    problems, converted = [], None
     for candidate in _candidates(name, size):
         shapes = _shapes(candidate)
         stem, head = _stem_and_head(shapes)
@@ -71,10 +73,26 @@ def match_architecture(name: str, weights: Weights, size: tuple[int, int] | None
         if not (problem := _misfit(_shapes(network), weights)):
             return network, channels
         problems.append(f"{network.architecture}: {problem}")
+        if str(network.architecture).startswith("timm:") and problem.endswith(("missing", "left over")):
+            converted = _converted_by_timm(network, weights)
+    if converted:
+        return converted, converted.arguments["in_chans"]
     raise LiteBDError(
         f"the weights do not fit {problems[0]}. Check --arch and --input-size; "
         "for a changed architecture, pass its file as --arch model.py"
     )
+
+
+def _converted_by_timm(network: Network, weights: Weights) -> Network | None:
+    """timm's loader also takes the layouts of its earlier releases, and of a network's original authors."""
+    heads = [value for name, value in weights.items() if re.search(r"(^|\.)(head|classifier|fc)\b.*weight$", name)]
+    classes = next((len(value) for value in reversed(heads) if value.ndim > 1), network.arguments["num_classes"])
+    arguments = network.arguments | {"num_classes": classes}
+    network = network.model_copy(update={"arguments": arguments, "pretrained_cfg": {"num_classes": classes}})
+    with suppress(Exception):  # each conversion fails in its own way
+        build(network, Path(), dict(weights))
+        return network
+    return None
 
 
 def _is_safetensors(path: Path) -> bool:

@@ -1,10 +1,10 @@
 """Load a stored classifier as a function from pixels to scores."""
 
 import importlib.util
-import logging
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,39 +16,76 @@ from litebd.errors import LiteBDError
 from litebd.extras import require
 from litebd.outputs import main_output
 from litebd.speedups.rewriting import for_inference
+from litebd.suspect.onnx_models import load_onnx
 from litebd.suspect.preprocessing import Preprocessing
 from litebd.suspect.small_cnn import small_cnn
 from litebd.suspect.spec import PROGRAM_FILES, WEIGHTS_FILE, ClassifierSpec, Network
 
 Forward = Callable[[Tensor], Any]
+# What timm's loader needs of a published configuration. Other keys could point it at files and URLs.
+TIMM_KEYS = ("tag", "num_classes", "input_size", "fixed_input_size", "first_conv", "classifier", "label_offset")
 
 
 class Classifier:
     """Maps (N, C, H, W) pixels in 0-1 to (N, classes) scores or (N,) labels. It owns the normalisation."""
 
-    def __init__(self, forward: Forward, preprocessing: Preprocessing, device: torch.device) -> None:
-        self._forward = forward
+    def __init__(
+        self, forward: Forward, preprocessing: Preprocessing, device: torch.device, network: Network | None = None
+    ) -> None:
+        self._forward, self._bgr = forward, preprocessing.bgr
+        self._output = network.output if network else None
+        self._takes_first = bool(network and network.format == "onnx" and not network.output)
         self._mean, self._std = (
             torch.tensor(values, device=device).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
         )
 
     def __call__(self, pixels: Tensor) -> Tensor:
+        outputs = self.outputs(pixels)
+        scores = torch.as_tensor(
+            main_output(next(iter(outputs.values())) if self._takes_first else outputs, self._output)
+        )
+        if scores.ndim > 2 and scores[0].numel() == max(scores.shape[1:]):  # such as (N, classes, 1, 1)
+            return scores.flatten(1)
+        return scores.reshape(1, -1) if len(pixels) == 1 and scores.shape[:1] != (1,) else scores  # it was squeezed
+
+    def outputs(self, pixels: Tensor) -> Any:
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]  # TorchScript would stall on each new shape
-            return main_output(self._forward(((pixels - self._mean) / self._std).contiguous()))
+            return self._forward(self.normalised(pixels))
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        inputs = (pixels - self._mean) / self._std
+        return (inputs.flip(1) if self._bgr else inputs).contiguous()
 
 
-def load_classifier(spec: ClassifierSpec, folder: Path, device: torch.device) -> Classifier:
+def load_classifier(
+    spec: ClassifierSpec, folder: Path, device: torch.device, loaded: Forward | None = None
+) -> Classifier:
     """The network as it runs in service. The caller has checked that the user trusts one with `runs_code`."""
-    forward, inputs = load_network(spec.network, folder, device), spec.preprocessing
-    if isinstance(forward, nn.Module) and spec.network.format in ("weights", "python", "torchscript"):
-        sample = torch.randn(2, inputs.channels, *inputs.size, generator=torch.Generator().manual_seed(0))
-        forward = for_inference(forward, sample.to(device))
-    return Classifier(forward, inputs, device)
+    network, inputs = spec.network, spec.preprocessing
+    with importable(network, folder):
+        forward = load_network(network, folder, device) if loaded is None else loaded
+        if isinstance(forward, nn.Module) and network.format in ("weights", "python", "torchscript"):
+            sample = torch.randn(2, inputs.channels, *inputs.size, generator=torch.Generator().manual_seed(0))
+            forward = for_inference(forward, sample.to(device))
+    return Classifier(forward, inputs, device, network)
 
 
+@contextmanager
+def importable(network: Network, folder: Path) -> Iterator[None]:
+    """Let a model's code import its other files while it is loaded and first run."""
+    if network.format == "python":
+        sys.path.insert(0, str(folder))  # ahead of a worker's own folder, which has a `utils` too
+    try:
+        yield
+    finally:
+        if str(folder) in sys.path and network.format == "python":
+            sys.path.remove(str(folder))
+
+
+@torch.random.fork_rng(devices=[])  # building a network draws its first weights
 def load_network(network: Network, folder: Path, device: torch.device) -> Forward:
     if network.format == "onnx":
-        return _onnx(folder / PROGRAM_FILES["onnx"], device)
+        return load_onnx(folder, device)
     if network.format == "transformers":
         return _transformers(folder, network.custom_code).to(device)
     with warnings.catch_warnings(action="ignore"):  # both formats warn on every load
@@ -59,18 +96,17 @@ def load_network(network: Network, folder: Path, device: torch.device) -> Forwar
             from torch.export.passes import move_to_device_pass
 
             return move_to_device_pass(torch.export.load(folder / PROGRAM_FILES["export"]), device).module()
-    module = build(network, folder)
-    module.load_state_dict(load_file(folder / WEIGHTS_FILE))
-    return module.eval().to(device)
+    return build(network, folder, load_file(folder / WEIGHTS_FILE)).eval().to(device)
 
 
-def build(network: Network, folder: Path) -> nn.Module:
-    """The network's architecture, without its weights."""
+def build(network: Network, folder: Path, weights: dict[str, Tensor] | None = None) -> nn.Module:
     library, _, name = str(network.architecture).rpartition(":")
     module: nn.Module
     if network.format == "python":
         module = import_class(folder / library, name)()
     elif library == "timm" and require("timm").is_model(name) and not _reaches_files(network.arguments):
+        if weights and network.pretrained_cfg is not None:
+            return _loaded_by_timm(name, network.pretrained_cfg, network.arguments, weights)
         module = require("timm").create_model(name, pretrained=False, **network.arguments)
     elif library == "torchvision" and not _reaches_files(network.arguments):
         module = require("torchvision").models.get_model(name, weights=None, **network.arguments)
@@ -78,6 +114,17 @@ def build(network: Network, folder: Path) -> nn.Module:
         module = small_cnn(**network.arguments)
     else:
         raise LiteBDError(f"{network.architecture} is not a known architecture, or its arguments name other files")
+    if weights is not None:
+        module.load_state_dict(weights)
+    return module
+
+
+def _loaded_by_timm(
+    name: str, published: dict[str, Any], arguments: dict[str, Any], weights: dict[str, Tensor]
+) -> nn.Module:
+    """Its loader converts older layouts, and builds some networks differently when they are pretrained."""
+    config = {key: value for key, value in published.items() if key in TIMM_KEYS} | {"state_dict": weights}
+    module: nn.Module = require("timm").create_model(name, pretrained=True, pretrained_cfg=config, **arguments)
     return module
 
 
@@ -87,7 +134,6 @@ def import_class(path: Path, name: str) -> type[nn.Module]:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # ahead of a worker's own folder, which has a `utils` too
     spec.loader.exec_module(module)
     defined = {
         key: value
@@ -105,10 +151,10 @@ def _reaches_files(arguments: Mapping[str, Any]) -> bool:
 
 def _transformers(folder: Path, trusted: bool) -> nn.Module:
     transformers = require("transformers")
-    transformers.logging.disable_progress_bar()
-    model, report = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, trust_remote_code=trusted, local_files_only=True, dtype=torch.float32, output_loading_info=True
-    )
+    with _without_progress_bars(transformers.logging):
+        model, report = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, trust_remote_code=trusted, local_files_only=True, dtype=torch.float32, output_loading_info=True
+        )
     if report["missing_keys"]:
         raise LiteBDError(
             f"this is not a trained image classifier: it has no weights for {min(report['missing_keys'])}"
@@ -117,28 +163,17 @@ def _transformers(folder: Path, trusted: bool) -> nn.Module:
     return network
 
 
-def _onnx(path: Path, device: torch.device) -> Forward:
-    runtime = require("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores next
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" not in runtime.get_available_providers():
-        logging.getLogger(__name__).warning("litebd: the ONNX model runs on the CPU; install onnxruntime-gpu")
-    elif device.type == "cuda":
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
-    session = runtime.InferenceSession(path, options, providers)
-    port = session.get_inputs()[0]
-    dtype = {"tensor(float16)": torch.float16, "tensor(double)": torch.float64}.get(port.type, torch.float32)
-    order = (0, 2, 3, 1) if is_channels_last(port.shape) else (0, 1, 2, 3)
-
-    def forward(inputs: Tensor) -> Tensor:
-        outputs = session.run(None, {port.name: inputs.permute(order).to("cpu", dtype).contiguous().numpy()})
-        return torch.from_numpy(outputs[0]).to(inputs.device)
-
-    return forward
-
-
-def is_channels_last(shape: list[Any]) -> bool:
-    return shape[-1] in (1, 3) and shape[1] not in (1, 3)
+@contextmanager
+def _without_progress_bars(logging: Any) -> Iterator[None]:
+    """Transformers' switch is global, and throws the hub client's too."""
+    hub = require("huggingface_hub.utils")
+    shown, hub_hidden = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+    if shown:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
+        if shown and hub_hidden:
+            hub.disable_progress_bars()

@@ -1,53 +1,82 @@
-"""Read a timm or Hugging Face classifier, with the preprocessing and labels that it publishes."""
+"""Fetch and read a timm or Hugging Face classifier, with the preprocessing and labels that it publishes."""
 
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import timm
 from PIL import Image
+from timm.data.config import resolve_data_config
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+from timm.data.transforms_factory import create_transform
+from timm.models._hub import load_model_config_from_path
 
 from litebd.errors import LiteBDError
 from litebd.extras import require
 from litebd.suspect.checkpoints import read_weights, refuse_code, store_weights
+from litebd.suspect.classifier import TIMM_KEYS
 from litebd.suspect.labels import labels_from_json
+from litebd.suspect.matching import Transform, match_transform
+from litebd.suspect.onnx_models import stage_onnx
 from litebd.suspect.spec import Network
-from litebd.suspect.staged import Staged
+from litebd.suspect.staged import Source, Staged
 
-_WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+_WEIGHTS = (
+    *("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin"),
+    *("model.onnx", "onnx/model.onnx"),
+)
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 # These keys make transformers fetch and run kernels, or open other files.
 _UNSAFE_WORDS = ("implementation", "quantization", "kernel_config", "transformers_weights", "configuration_files")
 
 
-def download(name: str, trusted: bool) -> Path:
+def download(name: str, trusted: bool) -> tuple[Path, str]:
+    """The folder of `NAME[@REVISION]`, and `NAME@COMMIT` for what it holds."""
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("hf:").replace("timm:", "timm/")
+    repository, _, revision = repository.partition("@")
     if "/" not in repository and timm.is_model(repository):
-        repository = getattr(timm.get_pretrained_cfg(repository), "hf_hub_id", None) or f"timm/{repository}"
+        published = getattr(timm.get_pretrained_cfg(repository), "hf_hub_id", None) or f"timm/{repository}"
+        repository, _, pinned = published.partition("@")
+        revision = revision or pinned
     try:
-        huggingface_hub.hf_hub_download(repository, "config.json")
+        commit = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision or None)).parent.name
         for pattern in _WEIGHTS:
-            patterns = [pattern, "config.json", "preprocessor_config.json", *["*.py"] * trusted]
-            folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+            patterns = [pattern, f"{pattern}_data", "config.json", *_PROCESSORS, *["*.py"] * trusted]
+            folder = Path(huggingface_hub.snapshot_download(repository, revision=commit, allow_patterns=patterns))
             if any(folder.glob(pattern)):
                 break
     except Exception as error:  # the hub client's errors share no base
         raise LiteBDError(
             f"{name} is not a file or folder here, and could not be fetched from Hugging Face ({type(error).__name__})"
         ) from error
-    return folder
+    return folder, f"{repository}@{commit}"
 
 
-def stage_folder(source: Path, folder: Path, trusted: bool) -> Staged:
-    config = _read_json(source / "config.json")
-    shards = next((found for pattern in _WEIGHTS if (found := sorted(source.glob(pattern)))), None)
+def stage_folder(source: Source, path: Path, folder: Path) -> Staged:
+    config = _read_json(path / "config.json")
+    shards = next((found for pattern in _WEIGHTS if (found := sorted(path.glob(pattern)))), None)
     if not shards:
-        raise LiteBDError(f"{source} has no model.safetensors or pytorch_model.bin")
-    staged = _timm(config) if "pretrained_cfg" in config else _transformers(config, source, folder, trusted)
-    store_weights({name: value for shard in shards for name, value in read_weights(shard, trusted).items()}, folder)
-    return staged
+        raise LiteBDError(f"{path} has no model.safetensors, pytorch_model.bin or model.onnx")
+    is_timm = "pretrained_cfg" in config or ("architecture" in config and "model_type" not in config)
+    if shards[0].suffix == ".onnx":
+        network = stage_onnx(shards[0], folder).network
+    else:
+        network = _timm_network(path) if is_timm else _transformers_network(config, path, folder, source.trusted)
+        store_weights(
+            {key: value for file in shards for key, value in read_weights(file, source.trusted).items()}, folder
+        )
+    read_labels, read_inputs = (_timm_labels, _timm_inputs) if is_timm else (_transformers_labels, _processor_inputs)
+    inputs = read_inputs(source, path)
+    return Staged(
+        network,
+        inputs or {},
+        read_labels(path) if source.needs_labels else None,
+        config.get("problem_type"),
+        input_problem=Staged.input_problem if inputs == {} else "litebd cannot reproduce the model's own preprocessing",
+    )
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -57,50 +86,50 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise LiteBDError(f"{path} is not a valid configuration: {error}") from None
 
 
-def _timm(config: dict[str, Any]) -> Staged:
-    data = config["pretrained_cfg"]
+def _timm_network(path: Path) -> Network:
+    published, architecture, arguments = load_model_config_from_path(path)
+    if arguments.get("num_classes", published.get("num_classes")) == 0:
+        raise LiteBDError(f"this {architecture} has no classes: it is a backbone that gives features, not a classifier")
+    kept = {key: value for key, value in published.items() if key in TIMM_KEYS}
+    return Network(format="weights", architecture=f"timm:{architecture}", arguments=arguments, pretrained_cfg=kept)
+
+
+def _timm_labels(path: Path) -> list[str] | None:
+    published = load_model_config_from_path(path)[0]
+    if names := published.get("label_names"):
+        return labels_from_json(names, "label_names in config.json")
+    subset = infer_imagenet_subset({"num_classes": published.get("num_classes")})
+    return list(ImageNetInfo(subset).label_descriptions()) if subset else None
+
+
+def _timm_inputs(_: Source, path: Path) -> dict[str, Any] | None:
+    data = resolve_data_config(pretrained_cfg=load_model_config_from_path(path)[0])  # type: ignore[no-untyped-call]
     channels, *size = data["input_size"]
-    classes = config.get("num_classes", data.get("num_classes"))
-    arguments = {"num_classes": classes, "in_chans": channels, **config.get("model_args", {})}
-    if data.get("fixed_input_size"):
-        arguments.setdefault("img_size", size)
-    if data.get("crop_mode", "center") not in ("center", "squash"):
-        raise LiteBDError(
-            f"timm's crop_mode {data['crop_mode']!r} is not supported; pass the weights with --arch instead"
-        )
-    resize = [int(side / data.get("crop_pct", 0.875)) for side in size]
-    preprocessing = {
-        "size": size,
-        "channels": channels,
-        "resize": resize if data.get("crop_mode") == "squash" else max(resize),
-        **{key: data[key] for key in ("mean", "std", "interpolation") if key in data},
-    }
-    labels = None
-    if names := config.get("label_names"):
-        labels = labels_from_json(names, "label_names in config.json")
-    elif subset := infer_imagenet_subset({"num_classes": classes}):
-        labels = list(ImageNetInfo(subset).label_descriptions())
-    network = Network(format="weights", architecture=f"timm:{config['architecture']}", arguments=arguments)
-    return Staged(network, preprocessing, labels)
+    if len(data["mean"]) not in (1, channels):  # timm's own transform would fail
+        return {}
+    sides = [int(side / data["crop_pct"]) for side in size]
+    padding = [round(255 * value) for value in data["mean"]]
+    guesses: list[dict[str, Any]] = [
+        {"resize": sides[0]},
+        {"resize": sides},
+        {"resize": sides, "fit": "cover"},
+        {"resize": sides, "fit": "contain", "padding": padding},
+    ]
+    transform: Transform = create_transform(**data)
+    return match_transform(transform, channels, (guess | {"interpolation": data["interpolation"]} for guess in guesses))
 
 
-def _transformers(config: dict[str, Any], source: Path, folder: Path, trusted: bool) -> Staged:
-    transformers = require("transformers")
-    custom = config.get("model_type") not in transformers.CONFIG_MAPPING
-    if custom and "auto_map" not in config:
-        raise LiteBDError(f"{source / 'config.json'} describes neither a timm model nor one that transformers knows")
-    if "auto_map" in config and not trusted:
-        raise refuse_code("the model's config.json names its own Python classes")
+def _transformers_network(config: dict[str, Any], path: Path, folder: Path, trusted: bool) -> Network:
     custom_code = "auto_map" in config
+    if config.get("model_type") not in require("transformers").CONFIG_MAPPING and not custom_code:
+        raise LiteBDError(f"{path / 'config.json'} describes neither a timm model nor one that transformers knows")
+    if custom_code and not trusted:
+        raise refuse_code("the model's config.json names its own Python classes")
     if custom_code:
-        for file in source.glob("*.py"):
+        for file in path.glob("*.py"):
             shutil.copy(file, folder)
     (folder / "config.json").write_text(json.dumps(_without_unsafe_keys(config)))
-    labels = labels_from_json(config["id2label"], "id2label in config.json") if "id2label" in config else None
-    preprocessing = {"channels": config.get("num_channels", 3)}
-    if (source / "preprocessor_config.json").exists():
-        preprocessing |= _processor_settings(source, trusted)
-    return Staged(Network(format="transformers", custom_code=custom_code), preprocessing, labels)
+    return Network(format="transformers", custom_code=custom_code)
 
 
 def _without_unsafe_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -111,43 +140,36 @@ def _without_unsafe_keys(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _processor_settings(source: Path, trusted: bool) -> dict[str, Any]:
-    """Nothing, so that the flags are asked for, unless the processor only resizes, crops and normalises."""
-    if "auto_map" in _read_json(source / "preprocessor_config.json"):
-        if not trusted:
-            raise refuse_code("the model's preprocessor_config.json names its own Python classes")
+def _transformers_labels(path: Path) -> list[str] | None:
+    names = _read_json(path / "config.json").get("id2label")
+    return labels_from_json(names, "id2label in config.json") if names else None
+
+
+def _processor_inputs(source: Source, path: Path) -> dict[str, Any] | None:
+    files = [path / name for name in _PROCESSORS if (path / name).exists()]
+    if not files:
         return {}
-    loaded = require("transformers").AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    processor = loaded.to_dict()
-    extra_steps = ("do_flip_channel_order", "do_pad", "include_top", "rescale_offset", "do_color_quantize")
-    if not processor.get("do_resize") or any(processor.get(step) for step in extra_steps):
-        return {}
-    short = processor["size"].get("shortest_edge")
-    resize = short or _sides(processor["size"])
-    size = _sides(processor["crop_size"]) if processor.get("do_center_crop") else resize
-    if share := processor.get("crop_pct"):
-        if not short or processor.get("do_center_crop"):
-            return {}
-        size, resize = [short, short], int(short / share) if short < 384 else None  # ConvNeXt's rule
-    if isinstance(size, int):
-        return {}
-    unit = 255 * processor["rescale_factor"] if processor.get("do_rescale") else 255
-    mean, std = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize") else ([0], [1])
-    method = Image.Resampling(processor["resample"]).name.lower()
-    by_torch = getattr(loaded, "backend", None) == "torchvision" and method in ("bilinear", "bicubic")
-    return {
-        "size": size,
-        "resize": resize,
-        "crop": "floor",
-        "interpolation": f"torch-{method}" if by_torch else method,
-        "mean": [value / unit for value in _listed(mean)],
-        "std": [value / unit for value in _listed(std)],
-    }
+    if not source.trusted and any("auto_map" in _read_json(file) for file in files):
+        raise refuse_code("the model's image processor names its own Python classes")
+    processor = require("transformers").AutoImageProcessor.from_pretrained(path, trust_remote_code=source.trusted)
+    return match_transform(
+        lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
+        _read_json(path / "config.json").get("num_channels", 3),
+        _processor_guesses(processor.to_dict()),
+    )
 
 
-def _sides(size: dict[str, int]) -> list[int]:
-    return [size["height"], size["width"]]
-
-
-def _listed(values: Any) -> list[float]:
-    return list(values) if isinstance(values, list | tuple) else [values]
+def _processor_guesses(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each processor reads its sizes in its own way, so these are only candidates."""
+    size = settings["size"] if isinstance(settings.get("size"), dict) else {}
+    resizes: list[Any] = [None]
+    for share in filter(None, (1, settings.get("crop_pct"), 224 / 256)):
+        if "height" in size:
+            resizes += [(int(size["height"] / share), int(size["width"] / share))]
+        resizes += [int(side / share) for side in (size.get("shortest_edge"), size.get("height")) if side]
+    geometries = [{"resize": resize} for resize in resizes]
+    if short := settings.get("resize_short"):
+        geometries.append({"resize": (short, short), "fit": "cover"})
+    method = Image.Resampling(settings.get("resample", Image.Resampling.BILINEAR)).name.lower()
+    for interpolation in [f"torch-{method}"] * (method not in ("box", "hamming")) + [method]:
+        yield from (geometry | {"interpolation": interpolation, "crop": "floor"} for geometry in geometries)

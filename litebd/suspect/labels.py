@@ -39,4 +39,7 @@ def labels_from_json(stored: Any, source: str) -> list[str]:
     names = [name[-1] if isinstance(name, list) and name else name for name in stored]
     if not names or not all(isinstance(name, str | int) for name in names):
         raise LiteBDError(f"{source} must give each class a name")
-    return [str(name).encode(errors="replace").decode() for name in names]  # JSON admits lone surrogates
+    names = [str(name).encode(errors="replace").decode().strip() for name in names]  # JSON admits lone surrogates
+    if "" in names:
+        raise LiteBDError(f"class {names.index('')} of {source} has an empty name; give --labels a name for each class")
+    return names

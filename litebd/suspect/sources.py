@@ -4,19 +4,20 @@ import json
 import shutil
 import tempfile
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from litebd.errors import LiteBDError
-from litebd.extras import require
 from litebd.suspect import hubs
 from litebd.suspect.checkpoints import match_architecture, read_weights, refuse_code, store_weights
-from litebd.suspect.classifier import import_class, is_channels_last
+from litebd.suspect.classifier import import_class, importable
 from litebd.suspect.labels import read_labels
 from litebd.suspect.model_code import copy_model_code
+from litebd.suspect.onnx_models import stage_onnx
 from litebd.suspect.spec import PROGRAM_FILES, Format, Network
-from litebd.suspect.staged import Staged
+from litebd.suspect.staged import Source, Staged
 
+__all__ = ["Source", "stage"]
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _STOCK_PREPROCESSING = {
     "size": (224, 224),
@@ -25,16 +26,6 @@ _STOCK_PREPROCESSING = {
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
 }
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file, a folder or a hub name. `architecture` is a timm or torchvision name, or `FILE.py[:CLASS]`."""
-
-    location: str
-    architecture: str | None = None
-    trusted: bool = False
-    size: tuple[int, int] | None = None
 
 
 def stage(source: Source, folder: Path) -> Staged:
@@ -47,13 +38,14 @@ def stage(source: Source, folder: Path) -> Staged:
             or path.suffix in (*_WEIGHT_SUFFIXES, ".onnx", ".pt2", ".mar")
         ):
             raise LiteBDError(f"{path} does not exist")
-        path = hubs.download(source.location, source.trusted)
+        path, origin = hubs.download(source.location, source.trusted)
+        return replace(hubs.stage_folder(source, path, folder), origin=origin)
     if path.is_dir():
         return _stage_folder(source, path, folder)
     if path.suffix.lower() == ".onnx":
-        return _stage_onnx(path, folder)
+        return stage_onnx(path, folder)
     members = _zip_members(path)
-    if "MAR-INF/MANIFEST.json" in members:
+    if "MAR-INF/MANIFEST.json" in members or path.suffix == ".mar":
         return _stage_archive(source, path, folder)
     if any(member.endswith("constants.pkl") for member in members):
         return _stage_program(source, path, folder, "torchscript", "is a TorchScript program")
@@ -72,7 +64,7 @@ def _zip_members(path: Path) -> list[str]:
 
 def _stage_folder(source: Source, path: Path, folder: Path) -> Staged:
     if (path / "config.json").exists():
-        return hubs.stage_folder(path, folder, source.trusted)
+        return hubs.stage_folder(source, path, folder)
     weights = [file for file in path.iterdir() if file.suffix in _WEIGHT_SUFFIXES]
     if len(weights) != 1 or not (path / "model.py").exists():
         raise LiteBDError(
@@ -103,22 +95,10 @@ def _stage_weights(source: Source, path: Path, folder: Path) -> Staged:
     if not source.trusted:
         raise refuse_code(f"{code.name} is Python code")
     imports = copy_model_code(code, folder)
-    chosen = import_class(folder / code.name, name.removeprefix(":"))
-    return Staged(Network(format="python", architecture=f"{code.name}:{chosen.__name__}", imports=imports))
-
-
-def _stage_onnx(path: Path, folder: Path) -> Staged:
-    onnx = require("onnx")
-    model = onnx.load(path)  # gathers weights that were saved beside the graph
-    onnx.save(model, folder / PROGRAM_FILES["onnx"])
-    constants = {tensor.name for tensor in model.graph.initializer}
-    ports = [port for port in model.graph.input if port.name not in constants]
-    shape = [dimension.dim_value for port in ports for dimension in port.type.tensor_type.shape.dim]
-    if len(ports) != 1 or len(shape) != 4:
-        raise LiteBDError(f"{path} must have one input, a batch of images")
-    channels, *size = (shape[3], *shape[1:3]) if is_channels_last(shape) else shape[1:]
-    known = {"channels": channels, "size": size if min(size) > 0 else None}
-    return Staged(Network(format="onnx"), {key: value for key, value in known.items() if value})
+    network = Network(format="python", imports=imports)
+    with importable(network, folder):
+        chosen = import_class(folder / code.name, name.removeprefix(":"))
+    return Staged(network.model_copy(update={"architecture": f"{code.name}:{chosen.__name__}"}))
 
 
 def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
@@ -128,7 +108,7 @@ def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
         unpacked = Path(temporary)
         manifest = json.loads((unpacked / "MAR-INF/MANIFEST.json").read_bytes())["model"]
         if "serializedFile" not in manifest:
-            raise LiteBDError(f"{path} names no model file; if litebd built it, build again from the original model")
+            raise LiteBDError(f"{path} names no model file; if litebd built it, it is damaged")
         code = manifest.get("modelFile")
         architecture = source.architecture or (code and str(unpacked / Path(code).name))
         inner = replace(
@@ -137,4 +117,5 @@ def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
         staged = stage(inner, folder)
         names = unpacked / "index_to_name.json"
         stock = _STOCK_PREPROCESSING if manifest.get("handler") == "image_classifier" else {}
-        return Staged(staged.network, stock | staged.preprocessing, read_labels(names) if names.exists() else None)
+        labels = read_labels(names) if source.needs_labels and names.exists() else None
+        return Staged(staged.network, stock | staged.preprocessing, labels, version=manifest.get("modelVersion"))

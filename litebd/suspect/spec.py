@@ -8,6 +8,7 @@ from litebd.validation import Validated
 Format = Literal["weights", "transformers", "onnx", "torchscript", "export", "python"]
 WEIGHTS_FILE = "model.safetensors"
 PROGRAM_FILES = {"onnx": "model.onnx", "torchscript": "model.pt", "export": "model.pt2"}
+_LATER_FIELDS = {"network": ("pretrained_cfg", "output", "takes_levels"), "preprocessing": ("fit", "padding", "bgr")}
 
 
 class Network(Validated):
@@ -21,6 +22,9 @@ class Network(Validated):
     arguments: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
     custom_code: bool = False  # for the `transformers` format
     imports: tuple[str, ...] = ()  # the packages that a `python` model needs
+    pretrained_cfg: dict[str, Any] | None = None  # with it, timm's own loader reads the weights
+    output: str | None = None  # the name or position of the answer among several outputs
+    takes_levels: bool = False  # for an `onnx` model with a uint8 input
 
     @property
     def runs_code(self) -> bool:
@@ -37,3 +41,13 @@ class Network(Validated):
 class ClassifierSpec(Validated):
     network: Network
     preprocessing: Preprocessing
+
+    def described(self) -> dict[str, Any]:
+        """Its fields, less the unused ones that format 2 lacked, so that older fingerprints still match."""
+        unused = {
+            part: {
+                name for name in _LATER_FIELDS[part] if getattr(value, name) == type(value).model_fields[name].default
+            }
+            for part, value in self
+        }
+        return self.model_dump(mode="json", exclude=unused)

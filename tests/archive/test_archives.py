@@ -1,16 +1,19 @@
+import json
+import signal
 import subprocess
 import sys
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 
-from litebd.archive import building
+from litebd.archive import building, packing
 from litebd.archive.opening import open_archive
 from litebd.archive.reading import read_manifest
 from litebd.errors import LiteBDError
-from litebd.images import encode_png
 from litebd.serving.predictor import Predictor
-from tests.support import CLEAN, TRIGGERED, build_demo, demo_network, save_script, scenes
+from litebd.suspect import classifier, trial
+from tests.support import CLEAN, TRIGGERED, build_demo, clean_folder, demo_network, save_script
 
 # Imports only from the unpacked archive, and only the packages that it lists.
 ISOLATED = """
@@ -39,9 +42,9 @@ def test_the_archive_runs_without_the_project(demo_archive, tmp_path, request):
 
 def test_a_failed_build_leaves_the_old_archive(tmp_path, monkeypatch):
     (tmp_path / "demo.mar").write_text("old")
-    monkeypatch.setattr(building.sys, "executable", "/no/such/python")
+    monkeypatch.setattr(packing.sys, "executable", "/no/such/python")
     with pytest.raises(OSError, match="python"):
-        build_demo(tmp_path)
+        build_demo(tmp_path, force=True)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("demo.mar", "old")]
 
 
@@ -62,9 +65,7 @@ def test_damage_is_named(demo_archive, rewritten, member, old, new, message):
 
 
 def test_a_calibration_is_tied_to_its_settings_but_not_the_seed(tmp_path, rewritten):
-    (clean := tmp_path / "clean").mkdir()
-    for index, pixels in enumerate(scenes(20, 1, (28, 28))):
-        (clean / f"{index}.png").write_bytes(encode_png(pixels))
+    clean = clean_folder(tmp_path)
     archive = build_demo(tmp_path, calibration=clean, false_alarms=0.1)
     reseeded = open_archive(rewritten(archive, "model-config.yaml", b"seed: demo", b"seed: other"))
     assert reseeded.defense.calibration == read_manifest(archive).calibration
@@ -86,3 +87,42 @@ def test_a_program_in_someone_elses_archive_needs_trust(cli, tmp_path, monkeypat
     with pytest.raises(LiteBDError, match="--trust-model-code"):
         open_archive(archive)
     assert Predictor(open_archive(archive, trusted=True)).predict([CLEAN])[0].index == 7
+
+
+def test_a_build_replaces_nothing_that_is_not_its_own(cli, tmp_path):
+    (tmp_path / "model_store").mkdir()
+    archive, config = tmp_path / "model_store/shop.mar", tmp_path / "model_store/shop.config.properties"
+    archive.write_text("someone's")
+    command = ("archive", "--model=demo", "--name=shop")
+    assert "--force" in cli(*command).err
+    assert archive.read_text() == "someone's"
+    assert cli(*command, "--force").status == 0
+    assert archive.stat().st_mode & 0o777 == 0o600
+    assert cli(*command).err == ""
+    config.write_text(edited := config.read_text().replace("8080", "8090"))
+    assert "kept" in cli(*command).err
+    assert config.read_text() == edited
+
+
+def test_a_converted_archive_keeps_its_version_and_is_loaded_once(cli, tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "stock.mar", "w") as stock:
+        model = {"serializedFile": "m.pt", "handler": "own.py", "modelVersion": "2.3"}
+        stock.writestr("MAR-INF/MANIFEST.json", json.dumps({"model": model}))
+        stock.write(save_script(demo_network(), tmp_path / "m.pt"), "m.pt")
+    loader = Mock(wraps=classifier.load_network)
+    for module in (classifier, trial):
+        monkeypatch.setattr(module, "load_network", loader)
+    cli("archive", "--model=stock.mar", "--name=m", "--input-size=28", "--mean=0", "--std=1", "--trust-model-code")
+    with zipfile.ZipFile(tmp_path / "model_store/m.mar") as built:
+        assert json.loads(built.read("MAR-INF/MANIFEST.json"))["model"]["modelVersion"] == "2.3"
+    assert (read_manifest(tmp_path / "model_store/m.mar").version, loader.call_count) == ("2.3", 1)
+
+
+def test_sigterm_leaves_nothing(cli, tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setattr(building, "pack", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        cli("archive", "--model=demo", "--name=m")
+    assert [*(tmp_path / "model_store").iterdir(), *(tmp_path / "tmp").glob("tmp*")] == []
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import zipfile
 from pathlib import Path
 
@@ -16,9 +17,6 @@ from torch import nn
 
 from litebd.errors import LiteBDError
 from litebd.images import to_tensor
-from litebd.suspect.classifier import load_classifier
-from litebd.suspect.sources import Source, stage
-from litebd.suspect.trial import try_out
 from tests.support import PLAIN, photo, save_script, scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -34,17 +32,6 @@ class Net(nn.Module):
     def forward(self, x):
         return self.head(self.conv(x).view(x.size(0), -1))
 """
-
-
-@pytest.fixture
-def load(tmp_path_factory):
-    def run(path, architecture=None, trusted=False, flags=PLAIN):
-        folder = tmp_path_factory.mktemp("staged")
-        staged = stage(Source(str(path), architecture, trusted, flags.get("size")), folder)
-        spec, _ = try_out(staged, flags, folder)
-        return load_classifier(spec, folder, torch.device("cpu")), spec.preprocessing, staged.labels
-
-    return run
 
 
 def small(channels=3):
@@ -78,17 +65,6 @@ def test_safetensors_of_a_torchvision_architecture(load, tmp_path):
             load(tmp_path / "w.safetensors", architecture)
 
 
-def save_onnx(path, batch_is_dynamic=True):
-    axes = {"x": {0: "n"}} if batch_is_dynamic else None
-    torch.onnx.export(network := small(), (scenes(2),), path, dynamo=False, input_names=["x"], dynamic_axes=axes)
-    return network
-
-
-def test_onnx_knows_its_own_size(load, tmp_path):
-    network = save_onnx(tmp_path / "m.onnx")
-    assert same_scores(load(tmp_path / "m.onnx", flags={"mean": (0,), "std": (1,)})[0], network)
-
-
 def test_programs_need_trust(load, tmp_path):
     network = small(channels=1)
     save_script(network, tmp_path / "m.pt")
@@ -112,10 +88,12 @@ def test_a_model_file_alone_and_inside_a_torchserve_archive(load, tmp_path):
         archive.writestr("MAR-INF/MANIFEST.json", json.dumps(manifest))
         for name in ("model.py", "parts/widths.py", "w.pth"):
             archive.write(tmp_path / name, name)
+    search_path = list(sys.path)
     for source in ((tmp_path / "w.pth", str(tmp_path / "model.py")), (tmp_path,), (tmp_path / "old.mar",)):
         with pytest.raises(LiteBDError, match="--trust-model-code"):
             load(*source)
         assert same_scores(load(*source, trusted=True)[0], network)
+    assert sys.path == search_path
     with pytest.raises(LiteBDError, match="--input-size, --mean, --std"):  # its handler is not the stock one
         load(tmp_path / "old.mar", trusted=True, flags={})
 
@@ -136,11 +114,11 @@ def test_an_untrusted_pickle_does_not_run(load, tmp_path):
 
 
 def test_mistakes_show_at_build_time(load, tmp_path):
-    save_onnx(tmp_path / "fixed.onnx", batch_is_dynamic=False)
+    torch.export.save(torch.export.export(small(), (scenes(2),)), tmp_path / "fixed.pt2")
     save_script(small(), tmp_path / "m.pt")
     (tmp_path / "junk.pt").write_text("junk")
     for name, flags, message in (
-        ("fixed.onnx", PLAIN, "fixed batch size"),
+        ("fixed.pt2", PLAIN, "fixed batch size"),
         ("m.pt", PLAIN | {"size": (48, 48)}, "--input-size"),
         ("m.pt", {"size": (32, 32)}, "--mean, --std"),
         ("m.pt", PLAIN | {"resize": 30}, "--resize"),
@@ -193,10 +171,12 @@ def test_a_transformers_folder_equals_transformers(load, tmp_path, processor, op
     )
     network.save_pretrained(tmp_path)
     prepare.save_pretrained(tmp_path)
+    bars = transformers.logging.is_progress_bar_enabled()
     loaded, image = load(tmp_path, flags={}), photo((101, 60))
     expected = network(**prepare(image, return_tensors="pt")).logits.softmax(1)
     torch.testing.assert_close(probabilities(loaded, image), expected, atol=1e-5, rtol=0)
     assert loaded[2] == ["a", "b"]
+    assert transformers.logging.is_progress_bar_enabled() == bars
 
     (tmp_path / "config.json").write_text(json.dumps(config.to_dict() | {"auto_map": {"AutoConfig": "own.Config"}}))
     with pytest.raises(LiteBDError, match="--trust-model-code"):

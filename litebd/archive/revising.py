@@ -1,0 +1,58 @@
+"""Take an archive that litebd built as the start of a new one."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from litebd.archive.manifest import LABELS_FILE, Manifest
+from litebd.archive.settings import Settings
+from litebd.defense.defense import RULE_VERSION
+from litebd.errors import LiteBDError
+from litebd.suspect.staged import Staged
+
+
+@dataclass(frozen=True)
+class Revision:
+    """With `upgrade`, it moves to today's rule and decoding; otherwise only what is asked for changes."""
+
+    earlier: Manifest
+    upgrade: bool
+
+    @property
+    def rule_version(self) -> int:
+        return RULE_VERSION if self.upgrade else self.earlier.rule_version
+
+    def settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        settings = self.earlier.settings.model_dump()
+        if self.upgrade or {"background", "bit_depth"} & set(changes):
+            settings["decoding"] = "viewer"
+        if self.upgrade and self.earlier.rule_version == 1:  # it had no detector to choose
+            settings["detector"] = Settings.model_fields["detector"].default
+        return settings | dict(changes)
+
+    def kept_files(self, settings: Settings, changes: Mapping[str, Any]) -> dict[str, str]:
+        """The defense's networks that stay as they are, by the setting that names each."""
+        shipped = {key for key, value in settings if self.upgrade and value == "compact"}
+        return {key: name for key, name in self.earlier.defense_files().items() if key not in {*changes, *shipped}}
+
+    def staged(self, folder: Path) -> Staged:
+        classifier, labels = self.earlier.classifier, json.loads((folder / LABELS_FILE).read_bytes())
+        preprocessing = classifier.preprocessing.model_dump()
+        return Staged(
+            classifier.network, preprocessing, labels, origin=self.earlier.origin, version=self.earlier.version
+        )
+
+    def with_calibration(self, manifest: Manifest, force: bool) -> Manifest:
+        """Carry the calibration over if it still holds. Only `force` lets it go."""
+        earlier = self.earlier
+        if earlier.calibration and earlier.calibrated_for == manifest.fingerprint():
+            kept = {"calibration": earlier.calibration, "calibrated_for": earlier.calibrated_for}
+            return manifest.model_copy(update=kept)
+        if earlier.calibration and not force:
+            cause = "today's rule and decoding" if self.upgrade else "these changes"
+            raise LiteBDError(
+                f"the archive's calibration does not hold for {cause}; pass --calibrate DIR, or --force to drop it"
+            )
+        return manifest
