@@ -45,13 +45,14 @@ def assert_equals_timm(load, name, ours):
 
 
 def assert_equals_transformers(load, folder, config, processor):
+    config.architectures = []  # some families have two classifiers, and look here to choose
     network = transformers.AutoModelForImageClassification.from_config(config).eval()
     network.save_pretrained(folder)
     processor.save_pretrained(folder)
     assert_same(
         load(folder, flags={}),
         lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
-        lambda inputs: network(inputs).logits,
+        lambda inputs: network(inputs)[0],
     )
 
 
