@@ -1,6 +1,7 @@
 """Run a staged model once, so that a mistake shows when the archive is built and not in a worker's log."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,12 +111,14 @@ def _answer(outputs: dict[str, Any], wanted: str | None) -> str:
 
 
 def _scores(classifier: Classifier, pixels: Tensor) -> Tensor:
-    alone, scores = classifier(pixels[:1]), torch.cat([classifier(part) for part in pixels.split(_SAMPLES // 2)])
-    if scores.ndim > 2 or len(scores) != len(pixels):
-        raise LiteBDError(f"the model returns shape {list(scores.shape)} for {len(pixels)} images, not a row an image")
-    if not scores[:3].isfinite().all():
+    alone, scores = classifier(pixels[:1]), classifier(pixels[:3])
+    if scores.ndim > 2 or len(scores) != 3:
+        raise LiteBDError(f"the model returns shape {list(scores.shape)} for 3 images, not a row an image")
+    if not scores.isfinite().all():
         raise LiteBDError("the model returns NaN or infinity; check the weights, --mean and --std")
-    if (alone[0].float() - scores[0].float()).abs().max() > 0.01 * (1 + scores[:3].float().abs().max()):
+    if (alone[0].float() - scores[0].float()).abs().max() > 0.01 * (1 + scores.float().abs().max()):
         raise LiteBDError("the model's answer depends on the rest of its batch; export it again in eval mode")
-    # A model that standardises each image divides by zero on a blank one.
+    for unusual in pixels[3:].split(1):
+        with suppress(Exception):  # a sound model may still fail on a blank image, or give NaN
+            scores = torch.cat([scores, classifier(unusual)])
     return scores[scores.reshape(len(scores), -1).isfinite().all(1)].cpu()
