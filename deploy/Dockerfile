@@ -13,12 +13,17 @@ RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch=
 COPY pyproject.toml README.md LICENSE config.properties /src/
 COPY litebd /src/litebd
 COPY handlers /src/handlers
+COPY deploy /src/deploy
+COPY loadtest/locustfile.py /src/loadtest/
 RUN pip install --no-cache-dir "/src[onnx,transformers]"
 
 ARG ARCHIVE=model_store/demo.mar
+ARG NAME=model
 ARG WORKERS=1
-COPY ${ARCHIVE} /srv/model.mar
-RUN litebd config /srv/model.mar --name model --workers "$WORKERS" --output /srv/config.properties
+# An archive is readable by its owner alone.
+COPY --chown=10001:10001 ${ARCHIVE} /srv/model.mar
+RUN litebd config /srv/model.mar --name "$NAME" --workers "$WORKERS" --output /srv/config.properties \
+    && chmod 644 /srv/config.properties
 
 USER 10001
 WORKDIR /tmp

@@ -2,40 +2,62 @@
 
 import base64
 import json
+import math
 from typing import Any
 
-from litebd.serving.predictor import Refusal
+from litebd.serving.predictor import Refusal, pixel_count
 
-_FIELDS = ("data", "body", "image", "file", "b64", "instances")
+_FIELDS = ("data", "body", "image", "file", "b64")
 _HINT = 'send the file itself (curl -T), a multipart field, or JSON such as {"data": "<base64>"}'
+_DEPTH = 8  # deeper than any real envelope
+_JSON_VALUES = 10_000  # each costs many times its own bytes once parsed
 
 
-def read_body(row: Any) -> bytes | Refusal:
-    value = row
-    for _ in range(8):  # deeper than any real envelope
-        if isinstance(value, dict) and (named := [key for key in _FIELDS if key in value] or list(value)):
-            if len(named) > 1:
-                return Refusal(400, f"the request has several fields and must hold one image; {_HINT}")
-            value = value[named[0]]
-        elif isinstance(value, list) and len(value) == 1:
-            value = value[0]
-        elif isinstance(value, str):
-            return _from_base64(value)
-        elif not isinstance(value, bytes | bytearray):
-            break
-        elif not value[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[", b'"')):
-            return bytes(value)
-        else:
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                return Refusal(400, "the body is not valid JSON")
+def read_body(value: Any, depth: int = _DEPTH) -> bytes | Refusal:
+    value = parsed(value)
+    if isinstance(value, Refusal):
+        return value
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, str):
+        return _from_base64(value)
+    if depth and isinstance(value, list) and len(value) == 1:
+        return read_body(value[0], depth - 1)
+    if depth and isinstance(value, dict) and value:
+        chosen, *rivals = [key for key in _FIELDS if key in value] or list(value)
+        if rivals or any(_holds_image(other, depth - 1) for key, other in value.items() if key != chosen):
+            return Refusal(400, f"the request has several fields and must hold one image; {_HINT}")
+        return read_body(value[chosen], depth - 1)
     return Refusal(400, f"the request does not hold exactly one image; {_HINT}")
 
 
-def _from_base64(text: str) -> bytes | Refusal:
-    encoded = "".join(text.rpartition("base64,")[2].split()).rstrip("=")  # data URLs, wrapped lines, any padding
+def parsed(value: Any) -> Any:
+    """Bytes that start as JSON does, parsed or refused. Anything else comes back as it is."""
+    if not isinstance(value, bytes | bytearray):
+        return value
+    if not value[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[", b'"')):
+        return value
+    if sum(map(value.count, b",[{")) > _JSON_VALUES:
+        return Refusal(400, f"the JSON holds over {_JSON_VALUES:,} values; send an image's file, not its pixels")
     try:
-        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return Refusal(400, "the body is not valid JSON")
+
+
+def _holds_image(value: Any, depth: int) -> bool:
+    if isinstance(value, list):
+        return depth > 0 and any(_holds_image(item, depth - 1) for item in value)
+    if isinstance(value, bytes | bytearray) and value.isascii() and _holds_image(value.decode(), depth):
+        return True
+    body = read_body(value, depth)
+    return isinstance(body, bytes) and math.isfinite(pixel_count(body))
+
+
+def _from_base64(text: str) -> bytes | Refusal:
+    # Data URLs, wrapped lines and any padding.
+    encoded = text.rpartition("base64,")[2].encode(errors="replace").translate(None, b" \t\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(encoded + b"=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
     except ValueError:
         return Refusal(400, f"the text is not valid base64; {_HINT}")

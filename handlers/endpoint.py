@@ -2,15 +2,20 @@
 
 import json
 import logging
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import torch
-
-from handlers.bodies import read_body
+from handlers.devices import assigned_device, exit_if_broken
+from handlers.envelopes import Envelope, Plain, unwrap
 from handlers.metrics import Metrics
+from handlers.waiting import GROUP_SECONDS, OVERLOADED, Deadlines
 from litebd.archive.contents import Contents
 from litebd.archive.manifest import CONFIG_FILE, Manifest
 from litebd.images import encode_png
@@ -18,21 +23,36 @@ from litebd.serving.audit import AuditLog
 from litebd.serving.predictor import Prediction, Predictor, Refusal
 from litebd.serving.responses import Response, respond
 
+_REQUEST_ID = re.compile(r"[!-~]{1,200}")  # the gateway has the same rule
+
+
+@dataclass
+class _Request:
+    """`headers` has lower-case names. `responses` gains one for each of its `images`."""
+
+    index: int
+    id: str
+    headers: dict[str, str]
+    envelope: Envelope = field(default_factory=Plain)
+    images: int = 1
+    responses: list[Response] = field(default_factory=list)
+
 
 class Endpoint:
     def __init__(self, context: Any) -> None:
         folder = Path(context.system_properties["model_dir"])
-        gpu = context.system_properties.get("gpu_id")
-        device = torch.device("cuda", gpu) if gpu is not None and torch.cuda.is_available() else torch.device("cpu")
+        device = assigned_device(context.system_properties.get("gpu_id"))
         manifest = Manifest.from_yaml((folder / CONFIG_FILE).read_bytes())
         manifest.verify(folder)
-        self._predictor = Predictor(Contents(manifest, folder, device))
-        if context.system_properties.get("batch_size") == 1:
+        self._predictor = Predictor(Contents(manifest, folder, device), GROUP_SECONDS)
+        if (batch_size := context.system_properties["batch_size"]) == 1:
             logging.getLogger(__name__).warning(
                 "litebd: batching is off; serve with the file that `litebd config` writes"
             )
+        self._deadlines = Deadlines(batch_size)
         self._settings = settings = manifest.settings
         self._labels = labels = self._predictor.labels
+        self._model = {"model_name": context.model_name, "model_version": manifest.version}
         self._description = json.dumps(manifest.public() | {"device": str(device)}).encode()
         self._metrics = Metrics(context, labels, settings.false_alarms)
         self._audit = (
@@ -40,48 +60,72 @@ class Endpoint:
         )
 
     def handle(self, rows: list[dict[str, Any]], context: Any) -> list[bytes]:
-        headers = [
-            {name.lower(): value for name, value in context.get_all_request_header(i).items()} for i in range(len(rows))
-        ]
+        requests = [_request(context, index) for index in range(len(rows))]
         # A client can copy the header, but its row is empty only if it posts a form, which has a content type.
-        if rows == [{}] and headers[0].get("describe") == "True" and "content-type" not in headers[0]:
+        if rows == [{}] and requests[0].headers.get("describe") == "True" and "content-type" not in requests[0].headers:
             return [self._description]
 
         self._predictor.seconds.clear()
-        unsupported = Refusal(400, "explanations are not supported; call /predictions")
-        outcomes = self._predictor.predict(
-            [
-                unsupported if sent.get("explain") == "True" else read_body(row)
-                for row, sent in zip(rows, headers, strict=True)
-            ]
-        )
-        if self._predictor.device.type == "cuda":
-            _exit_if_broken(self._predictor.device)
-        self._metrics.record(outcomes, self._predictor.seconds)
+        senders: deque[_Request] = deque()
         bodies = []
-        for index, outcome in enumerate(outcomes):
+        for outcome in self._predictor.stream(self._images(rows, requests, senders)):
+            request = senders.popleft()
+            self._metrics.count(outcome)
             if self._audit and isinstance(outcome, Prediction) and outcome.stage:
-                self._audit.record(outcome, context.get_request_id(index))
-            wants_image = self._settings.response == "detailed" and "image/png" in str(headers[index].get("accept"))
-            bodies.append(_send(respond(outcome, self._settings, self._labels), wants_image, context, index))
+                self._audit.record(outcome, self._source(request))
+            response = respond(outcome, self._settings, self._labels)
+            request.responses.append(response if isinstance(request.envelope, Plain) else response.without_pixels())
+            if len(request.responses) == request.images:
+                bodies.append(self._send(request, context))
+                request.responses.clear()
+        self._deadlines.end()
+        exit_if_broken(self._predictor.device)
+        self._metrics.report(self._predictor.seconds)
         return bodies
 
+    def _images(
+        self, rows: list[dict[str, Any]], requests: list[_Request], senders: deque[_Request]
+    ) -> Iterator[bytes | Refusal]:
+        """Unwraps a request only when its turn comes, and adds it to `senders` for each image."""
+        deadlines = self._deadlines.begin([request.headers for request in requests])
+        for row, request, deadline in zip(rows, requests, deadlines, strict=True):
+            request.envelope, images = unwrap(row, request.headers, self._model)
+            if request.headers.get("explain") == "True":
+                images = [Refusal(400, "explanations are not supported; call /predictions")]
+            request.images = len(images)
+            for value in row.values():  # TorchServe would keep these until it has received the next batch too
+                if isinstance(value, bytearray):
+                    value.clear()
+            for image in images:
+                senders.append(request)
+                yield image if time.time() < deadline else OVERLOADED
 
-def _exit_if_broken(device: torch.device) -> None:
-    """Some CUDA errors fail every later call too. Exiting makes TorchServe start a new worker."""
-    try:
-        torch.cuda.synchronize(device)
-    except RuntimeError as error:
-        raise SystemExit(f"litebd: the GPU failed: {error}") from error
+    def _source(self, request: _Request) -> dict[str, str | None]:
+        return {
+            "request_id": request.id,
+            "client": request.headers.get("x-litebd-client", "")[:200] or None,
+            "model": self._model["model_name"],
+            "version": self._model["model_version"],
+        }
+
+    def _send(self, request: _Request, context: Any) -> bytes:
+        response, index = request.envelope.reply(request.responses), request.index
+        context.set_response_status(response.status, HTTPStatus(response.status).phrase, index)
+        context.set_response_header(index, "X-LiteBD-Request-ID", request.id)
+        if response.label is not None:
+            context.set_response_header(index, "X-LiteBD-Label", quote(response.label, safe=""))
+            context.set_response_header(index, "X-LiteBD-Verdict", response.verdict)
+        wants_image = self._settings.response == "detailed" and "image/png" in request.headers.get("accept", "")
+        if wants_image and response.pixels is not None:
+            context.set_response_content_type(index, "image/png")
+            return encode_png(response.pixels)
+        context.set_response_content_type(index, "application/json")
+        return json.dumps(response.body).encode()
 
 
-def _send(response: Response, wants_image: bool, context: Any, index: int) -> bytes:
-    context.set_response_status(response.status, HTTPStatus(response.status).phrase, index)
-    if response.label is not None:
-        context.set_response_header(index, "X-LiteBD-Label", quote(response.label, safe=""))
-        context.set_response_header(index, "X-LiteBD-Verdict", response.verdict)
-    if wants_image and response.pixels is not None:
-        context.set_response_content_type(index, "image/png")
-        return encode_png(response.pixels)
-    context.set_response_content_type(index, "application/json")
-    return json.dumps(response.body).encode()
+def _request(context: Any, index: int) -> _Request:
+    # Each field of the body is listed among the headers too, with a mapping for its value.
+    sent = context.get_all_request_header(index).items()
+    headers = {name.lower(): value for name, value in sent if isinstance(value, str)}
+    own = headers.get("x-request-id", "")
+    return _Request(index, own if _REQUEST_ID.fullmatch(own) else str(context.get_request_id(index)), headers)

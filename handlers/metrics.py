@@ -10,7 +10,7 @@ from ts.metrics.metric_type_enum import MetricTypes
 
 from litebd.serving.predictor import Outcome, Prediction
 
-_CAUSES = {400: "bad_request", 413: "too_large", 415: "not_an_image", 500: "defense_failed"}
+_CAUSES = {400: "bad_request", 413: "too_large", 415: "not_an_image", 500: "defense_failed", 503: "overloaded"}
 # Metrics reach TorchServe as log lines, which these characters would split.
 _UNSAFE = re.compile(r"[%,:|\x00-\x1f\x7f\x85\u2028\u2029]|^ | $")
 
@@ -22,23 +22,24 @@ class Metrics:
         self._cache = context.metrics
         self._model = context.model_name
         self._metrics: dict[str, Any] = {}
+        self._counts: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
         self._labels = [_UNSAFE.sub(lambda found: quote(found[0], safe=""), label) or "%00" for label in labels]
         self._emit("litebd_expected_purified_ratio", expected_share, MetricTypes.GAUGE)
 
-    def record(self, outcomes: list[Outcome], seconds: Mapping[str, float]) -> None:
-        counts: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
-        for outcome in outcomes:
-            if isinstance(outcome, Prediction):
-                verdict = "purified" if outcome.stage else "unchanged"
-                label = self._labels[outcome.original_index]
-                counts[
-                    "requests", (("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label))
-                ] += 1
-                counts["queries", ()] += outcome.queries
-            else:
-                counts["refusals", (("cause", _CAUSES[outcome.status]),)] += 1
-        for (name, dimensions), count in counts.items():
+    def count(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Prediction):
+            verdict = "purified" if outcome.stage else "unchanged"
+            label = self._labels[outcome.original_index]
+            dimensions = ("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label)
+            self._counts["requests", dimensions] += 1
+            self._counts["queries", ()] += outcome.queries
+        else:
+            self._counts["refusals", (("cause", _CAUSES[outcome.status]),)] += 1
+
+    def report(self, seconds: Mapping[str, float]) -> None:
+        for (name, dimensions), count in self._counts.items():
             self._emit(f"litebd_{name}_total", count, MetricTypes.COUNTER, **dict(dimensions))
+        self._counts.clear()
         for step, elapsed in seconds.items():
             self._emit("litebd_step_seconds_total", round(elapsed, 6), MetricTypes.COUNTER, step=step)
 

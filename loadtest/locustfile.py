@@ -16,7 +16,9 @@ from locust import FastHttpUser, events, task
 from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
-SAMPLES = Path(__file__).parents[1] / "litebd" / "assets" / "demo" / "samples"
+HERE = Path(__file__).resolve().parent
+# `litebd deploy` writes the demo's samples beside this file.
+SAMPLES = HERE / "samples" if (HERE / "samples").is_dir() else HERE.parent / "litebd" / "assets" / "demo" / "samples"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm"}
 
 images: dict[str, list[bytes]] = {}

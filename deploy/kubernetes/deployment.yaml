@@ -12,6 +12,7 @@ spec:
       labels: {app: litebd}
     spec:
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 140  # the wait before stopping, and a request's 120 seconds
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -25,18 +26,21 @@ spec:
             - name: OMP_NUM_THREADS
               valueFrom:
                 resourceFieldRef: {resource: limits.cpu}
+          # docs/operations.md derives the memory from config.properties and the gateway's limits.
           resources:
-            requests: {cpu: "2", memory: 3Gi}
+            requests: {cpu: "2", memory: 4Gi}
             limits: {cpu: "2", memory: 4Gi}  # on a GPU node, add nvidia.com/gpu: 1
           # Through nginx, because TorchServe binds loopback. A pod with no worker for five minutes restarts.
           livenessProbe:
             httpGet: {path: /ready, port: 8000}
-            timeoutSeconds: 12
+            timeoutSeconds: 6
             periodSeconds: 30
             failureThreshold: 10
           lifecycle:
             preStop:
-              exec: {command: [sleep, "15"]}
+              # Until nginx has drained, and so holds no connection to port 8080.
+              exec:
+                command: [sh, -c, "sleep 15; while grep -q ':1F90 01 ' /proc/net/tcp; do sleep 1; done"]
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -50,11 +54,11 @@ spec:
             - {name: http, containerPort: 8000}
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {cpu: 500m, memory: 384Mi}
+            limits: {cpu: 500m, memory: 512Mi}
           readinessProbe:
             httpGet: {path: /ready, port: http}
-            timeoutSeconds: 12
-            periodSeconds: 5
+            timeoutSeconds: 6
+            periodSeconds: 10
             failureThreshold: 2
           lifecycle:
             preStop:
@@ -65,7 +69,7 @@ spec:
             - {name: nginx-config, mountPath: /etc/litebd, readOnly: true}
       volumes:
         - {name: work, emptyDir: {sizeLimit: 4Gi}}
-        - {name: nginx-work, emptyDir: {sizeLimit: 10Gi}}
+        - {name: nginx-work, emptyDir: {sizeLimit: 1Gi}}
         - name: nginx-config
           projected:
             sources:

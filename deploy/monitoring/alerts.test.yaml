@@ -35,3 +35,31 @@ tests:
           - exp_labels: {model: m, severity: warning}
             exp_annotations:
               summary: "m: the classifier or the defense is failing on some requests"
+
+  # Counters that are first seen at 500, and never move again.
+  - interval: 1m
+    input_series:
+      - series: litebd_expected_purified_ratio{model="m"}
+        values: 0.02x60
+      - series: litebd_requests_total{model="m", verdict="unchanged", original_label="dress"}
+        values: 0+10x60
+      - series: litebd_requests_total{model="m", verdict="purified", original_label="dress"}
+        values: _x20 500x40
+      - series: litebd_refusals_total{model="m", cause="defense_failed"}
+        values: _x20 500x40
+    alert_rule_test:
+      - {eval_time: 19m, alertname: DefenseFailing, exp_alerts: []}
+      - eval_time: 21m
+        alertname: DefenseFailing
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: "m: the classifier or the defense is failing on some requests"
+      - eval_time: 27m
+        alertname: BackdoorInUse
+        exp_alerts:
+          - exp_labels: {model: m, original_label: dress, severity: critical}
+            exp_annotations:
+              summary: "m: answers of dress are purified far more than calibration predicts"
+      - {eval_time: 40m, alertname: BackdoorInUse, exp_alerts: []}
+      - {eval_time: 40m, alertname: DefenseFailing, exp_alerts: []}

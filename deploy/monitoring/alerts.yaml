@@ -1,10 +1,23 @@
 groups:
   - name: litebd
     rules:
+      # A series appears with its first count, which increase() leaves out, so a new one is taken whole.
+      - record: litebd:requests:increase15m
+        expr: |
+          sum by (model, original_label, verdict) (
+            (litebd_requests_total unless last_over_time(litebd_requests_total[1h] offset 14m))
+            or increase(litebd_requests_total[15m])
+          )
+      - record: litebd:refusals:increase15m
+        expr: |
+          sum by (model, cause) (
+            (litebd_refusals_total unless last_over_time(litebd_refusals_total[1h] offset 14m))
+            or increase(litebd_refusals_total[15m])
+          )
       - record: litebd:answers:increase15m
-        expr: sum by (model, original_label) (increase(litebd_requests_total[15m]))
+        expr: sum by (model, original_label) (litebd:requests:increase15m)
       - record: litebd:purified:increase15m
-        expr: sum by (model, original_label) (increase(litebd_requests_total{verdict="purified"}[15m]))
+        expr: sum by (model, original_label) (litebd:requests:increase15m{verdict="purified"})
 
       # Calibration predicts a share over all labels, and easily confused labels run at several times that.
       - alert: BackdoorInUse
@@ -19,7 +32,7 @@ groups:
           summary: "{{ $labels.model }}: answers of {{ $labels.original_label }} are purified far more than calibration predicts"
 
       - alert: DefenseFailing
-        expr: sum by (model) (increase(litebd_refusals_total{cause="defense_failed"}[15m])) > 0
+        expr: sum by (model) (litebd:refusals:increase15m{cause="defense_failed"}) > 0
         labels:
           severity: warning
         annotations:

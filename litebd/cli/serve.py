@@ -4,54 +4,90 @@ import json
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from litebd.cli.arguments import Commands, add_archive, count
+from litebd.cli import audit, deploy
+from litebd.cli.arguments import Commands, add_force, count
 from litebd.errors import LiteBDError
-from litebd.files import DEMO
+from litebd.files import DEMO, is_sealed, refuse_to_replace, seal
+
+if TYPE_CHECKING:
+    from litebd.serving.config import Config
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("serve", help="start TorchServe in the background and wait until it is ready")
     _add_server_options(parser)
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="default: NAME.config.properties, beside each archive"
+    )
     parser.set_defaults(run=_serve)
     commands.add_parser("stop", help="stop the server started from this folder").set_defaults(run=_stop)
 
-    parser = commands.add_parser("config", help="write a config.properties that serves an archive")
+    parser = commands.add_parser("config", help="write a config.properties that serves archives")
     _add_server_options(parser)
-    parser.add_argument("--name", help="the name to serve it under (default: its own)")
+    parser.add_argument("--name", help="the name to serve them under (default: their own)")
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="default: NAME.config.properties, beside the archive"
     )
+    add_force(parser)
     parser.set_defaults(run=_config)
+
+    deploy.register(commands)
+    audit.register(commands)
 
 
 def _add_server_options(parser: ArgumentParser) -> None:
-    add_archive(parser)
-    parser.add_argument("--port", type=count, default=8080, help="any port but 8080 also takes the next four")
-    parser.add_argument("--workers", type=count, default=1, help="one a GPU; on a CPU they share the cores")
+    add = parser.add_argument
+    add("archives", type=Path, nargs="+", metavar="ARCHIVE", help="a .mar that `litebd archive` built")
+    add("--port", type=count, help="default: 8080; any other also takes the next four")
+    add("--workers", type=count, help="for each archive: one a GPU; on a CPU they share the cores")
+    add("--disable-token-auth", action="store_true", help="for clients that send no token, or behind the gateway")
+
+
+def _configured(arguments: Namespace, files: list[Path], name: str | None = None) -> "Config":
+    from litebd.archive.reading import read_manifest
+    from litebd.serving.config import Config, Ports
+
+    if name:
+        deploy.check_name(name)
+    names = [read_manifest(archive).name for archive in arguments.archives]
+    config = Config.of([(archive, name or own) for archive, own in zip(arguments.archives, names, strict=True)])
+    for path in files:
+        config = config.edited(path)
+    if arguments.port:
+        config = config.on(Ports.starting_at(arguments.port))
+    if arguments.workers:
+        config = config.tuned({"maxWorkers": arguments.workers})
+    return config.without_tokens() if arguments.disable_token_auth else config
 
 
 def _config(arguments: Namespace) -> None:
-    from litebd.archive.reading import read_manifest
-    from litebd.serving.config import Ports, start_command, write_config
+    from litebd.serving.config import start_command, usual_path
 
-    name = arguments.name or read_manifest(arguments.archive).name
-    path = arguments.output or arguments.archive.with_suffix(".config.properties")
-    write_config(path, arguments.archive, name, Ports.starting_at(arguments.port), {"maxWorkers": arguments.workers})
-    print(start_command(path, arguments.archive))
+    path = arguments.output or usual_path(arguments.archives)
+    config = _configured(arguments, [], arguments.name)
+    if path.exists() and not (arguments.force or is_sealed(path)):
+        raise refuse_to_replace(path, "may hold your edits")
+    config.write(path)
+    seal(path)
+    print(start_command(path, arguments.archives[0]))
 
 
 def _serve(arguments: Namespace) -> None:
     from litebd.archive.reading import read_manifest
-    from litebd.serving.config import Ports
+    from litebd.serving.config import edited_files
     from litebd.serving.server import Server, local_session
 
-    manifest = read_manifest(arguments.archive)
-    server = Server(Path.cwd(), Ports.starting_at(arguments.port))
-    server.start(arguments.archive, manifest.name, {"maxWorkers": arguments.workers})
-    url, image = server.url(manifest.name), "IMAGE.jpg"
-    print(f"Serving {url}; the log is {server.log}")
-    if manifest.classifier.network.architecture == "litebd:small_cnn":
+    files = [arguments.config] if arguments.config else edited_files(arguments.archives)
+    config = _configured(arguments, files)
+    server = Server(Path.cwd(), config.ports())
+    server.launch(config)
+    for model in config.models:
+        print(f"Serving {server.url(model.name)}, version {model.version}")
+    print(f"The configuration is from {', '.join(map(str, files)) or 'the defaults'}; the log is {server.log}")
+    url, image = server.url(config.models[0].name), "IMAGE.jpg"
+    if read_manifest(arguments.archives[0]).classifier.network.architecture == "litebd:small_cnn":
         for kind in ("clean", "patch", "stripes"):
             sample = min((DEMO / "samples").glob(f"{kind}-*.png"))
             response = local_session().post(url, sample.read_bytes(), headers=server.headers(), timeout=120)
@@ -59,8 +95,8 @@ def _serve(arguments: Namespace) -> None:
                 raise LiteBDError(f"the server failed on {sample.name}: {response.text}")
             print(f"\n{sample.name}\n{json.dumps(response.json())}")
             image = str(sample)
-    header = f"Authorization: {server.headers()['Authorization']}"
-    print(f"\nTry it:\n{shlex.join(['curl', '-H', header, '-T', image, url])}")
+    token = [part for header in server.headers().items() for part in ("-H", ": ".join(header))]
+    print(f"\nTry it:\n{shlex.join(['curl', *token, '-T', image, url])}")
 
 
 def _stop(_: Namespace) -> None:

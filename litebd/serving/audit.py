@@ -3,15 +3,20 @@
 import fcntl
 import json
 import logging
+import os
 import shutil
 import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 from litebd.images import encode_png
 from litebd.serving.predictor import Prediction
 from litebd.serving.responses import details
 
+CURRENT, PREVIOUS, LINES = "litebd-current", "litebd-previous", "requests.jsonl"
 logger = logging.getLogger(__name__)
 
 
@@ -24,18 +29,19 @@ class AuditLog:
         self._labels = labels
         self._failing = False
 
-    def record(self, prediction: Prediction, request_id: str) -> None:
-        """Never raises for a full or unwritable disk."""
+    def record(self, prediction: Prediction, source: Mapping[str, str | None]) -> None:
+        """`source` says whose request it was, and to which model. Never raises for a full or unwritable disk."""
         name = f"{uuid.uuid4().hex}.png"
         entry = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "request_id": request_id,
+            **source,
             "image": name,
             "label": self._labels[prediction.index],
             **details(prediction, self._labels),
+            "evidence": round(prediction.evidence, 4),
         }
         try:
-            self._append(name, encode_png(prediction.original_pixels), f"{json.dumps(entry)}\n".encode())
+            self._append(name, encode_png(prediction.original_pixels, "audit"), f"{json.dumps(entry)}\n".encode())
             self._failing = False
         except OSError as error:
             if not self._failing:
@@ -46,20 +52,45 @@ class AuditLog:
         size = len(image) + len(line)
         if size > self._limit:
             raise OSError("one entry is over half of audit_megabytes")
-        current, previous = self._folder / "litebd-current", self._folder / "litebd-previous"
-        current.mkdir(parents=True, exist_ok=True)
-        with (self._folder / ".litebd-size").open("a+b") as counter:
+        current, previous = self._folder / CURRENT, self._folder / PREVIOUS
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        with _private(self._folder / ".litebd-size", "a+b") as counter:
             fcntl.flock(counter, fcntl.LOCK_EX)
             counter.seek(0)
             used = int.from_bytes(counter.read())
             if used + size > self._limit:
-                shutil.rmtree(previous, ignore_errors=True)
-                current.rename(previous)
-                current.mkdir()
+                if current.exists():
+                    shutil.rmtree(previous, ignore_errors=True)
+                    current.rename(previous)
                 used = 0
-            counter.truncate(0)
-            counter.write((used + size).to_bytes(8))
-            counter.flush()
-            (current / name).write_bytes(image)
-            with (current / "requests.jsonl").open("ab") as log:
-                log.write(line)
+                _set(counter, used)
+            current.mkdir(0o700, exist_ok=True)
+            for folder in (current, previous):  # an earlier release left them open to all
+                with suppress(OSError):
+                    folder.chmod(0o700)
+            with _private(current / LINES, "ab") as log:
+                length = log.seek(0, os.SEEK_END)
+                try:
+                    with _private(current / name, "wb") as file:
+                        _write(file, image)
+                    _write(log, line)
+                    _set(counter, used + size)
+                except OSError:
+                    (current / name).unlink(missing_ok=True)
+                    with suppress(OSError):
+                        log.truncate(length)
+                    raise
+
+
+def _private(path: Path, mode: str) -> IO[bytes]:
+    return open(path, mode, buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def _write(file: IO[bytes], content: bytes) -> None:
+    if file.write(content) < len(content):
+        raise OSError("the disk is full")
+
+
+def _set(counter: IO[bytes], used: int) -> None:
+    counter.truncate(0)
+    _write(counter, used.to_bytes(8))

@@ -1,21 +1,28 @@
 """An unpacked archive at work: encoded images in, one outcome an image out."""
 
+import io
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from litebd.archive.contents import Contents
 from litebd.defense.bands import NO_BAND
 from litebd.errors import DefenseError, ImageError
+from litebd.images import FORMATS, MAX_BYTES, MAX_PIXELS
 
 TOP = 5
-_LARGE_BYTES = 16_000  # below this, a thread costs more than the decoding
+_LARGE = 16_000  # below this many bytes, a thread costs more than the decoding
+_GROUP_IMAGES = 256
+_CPU_PIXELS = 2**21  # 41 images at 224x224, and 2 at 1024x1024
+_GPU_PIXELS = 2**24
 logger = logging.getLogger(__name__)
 
 Ranking = list[tuple[int, float]]
@@ -30,6 +37,7 @@ class Prediction:
     stage: int
     band: int | None
     queries: int
+    evidence: float
     pixels: Tensor
     original_pixels: Tensor
 
@@ -51,26 +59,62 @@ class Refusal:
 Outcome = Prediction | Refusal
 
 
+def pixel_count(body: bytes) -> float:
+    """From the header alone; infinite if that cannot be read."""
+    try:
+        return math.prod(Image.open(io.BytesIO(body), formats=FORMATS).size)
+    except Exception:  # Pillow's readers raise many types
+        return math.inf
+
+
 class Predictor:
-    def __init__(self, contents: Contents) -> None:
+    """Works through any number of images in groups of bounded pixels, bytes and, if given, `group_seconds`."""
+
+    def __init__(self, contents: Contents, group_seconds: float = math.inf) -> None:
         self.manifest, self.device, self.labels = contents.manifest, contents.device, contents.labels
         self.preprocessing, self.defense = contents.preprocessing, contents.defense
         self.seconds: Counter[str] = Counter()  # by step, since it was last cleared
         self._pixels = contents.pixels
-        self._decoders = ThreadPoolExecutor(min(8, torch.get_num_threads()))
+        self._threads = min(8, torch.get_num_threads())
+        self._decoders = ThreadPoolExecutor(self._threads)
+        budget = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
+        self._most = min(_GROUP_IMAGES, budget // math.prod(self.preprocessing.size))
+        self._group_seconds = group_seconds
+        self._pace = math.inf  # the last group's images a second
 
-    def predict(self, bodies: Sequence[bytes | Refusal]) -> list[Outcome]:
-        """A bad image, or one that breaks the classifier, is refused alone."""
-        images = self.read(bodies)
-        outcomes = iter(self._defend([image for image in images if isinstance(image, Tensor)]))
-        return [next(outcomes) if isinstance(image, Tensor) else image for image in images]
+    def predict(self, bodies: Iterable[bytes | Refusal]) -> list[Outcome]:
+        return list(self.stream(bodies))
 
-    def read(self, bodies: Sequence[bytes | Refusal]) -> list[Tensor | Refusal]:
-        start = time.perf_counter()
-        large = sum(isinstance(body, bytes) and len(body) > _LARGE_BYTES for body in bodies) > 1
-        images = list(self._decoders.map(self._read, bodies) if large else map(self._read, bodies))
-        self.seconds.update({"decoding": time.perf_counter() - start})
-        return images
+    def stream(self, bodies: Iterable[bytes | Refusal]) -> Iterator[Outcome]:
+        """Takes a body only when its group is due. A bad image, or one that breaks the classifier, is refused alone."""
+        remaining = iter(bodies)
+        while group := self._next_group(remaining):
+            start = time.perf_counter()
+            images = self._read_all(group)
+            self.seconds.update({"decoding": time.perf_counter() - start})
+            if readable := [image for image in images if isinstance(image, Tensor)]:
+                outcomes = iter(self._defend(readable))
+                self._pace = len(readable) / (time.perf_counter() - start)
+            yield from (next(outcomes) if isinstance(image, Tensor) else image for image in images)
+
+    def _next_group(self, bodies: Iterator[bytes | Refusal]) -> list[bytes | Refusal]:
+        most = min(self._most, self._group_seconds * self._pace)
+        group, held = [], 0
+        for body in bodies:
+            group.append(body)
+            held += len(body) if isinstance(body, bytes) else 0
+            if len(group) >= most or held > MAX_BYTES:
+                break
+        return group
+
+    def _read_all(self, bodies: list[bytes | Refusal]) -> list[Tensor | Refusal]:
+        """The threads together hold no more pixels than the largest image does alone."""
+        large = {index: body for index, body in enumerate(bodies) if isinstance(body, bytes) and len(body) > _LARGE}
+        read = {}
+        if len(large) > 1 and self._threads > 1:
+            shared = {index: body for index, body in large.items() if pixel_count(body) <= MAX_PIXELS / self._threads}
+            read = dict(zip(shared, self._decoders.map(self._read, shared.values()), strict=True))
+        return [read[index] if index in read else self._read(body) for index, body in enumerate(bodies)]
 
     def _read(self, body: bytes | Refusal) -> Tensor | Refusal:
         if isinstance(body, Refusal):
@@ -107,6 +151,7 @@ class Predictor:
             answers.stage.tolist(),
             [None if band == NO_BAND else band for band in answers.band.tolist()],
             answers.queries.tolist(),
+            answers.evidence.tolist(),
             answers.pixels,
             levels / 255,
             strict=True,

@@ -1,6 +1,6 @@
 """What a caller is told, under each `action` and `response`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +14,7 @@ ERROR_TYPES = {
     415: "UnsupportedMediaTypeException",
     422: "TriggerSuspectedException",
     500: "InternalServerException",
+    503: "ServiceUnavailableException",
 }
 
 
@@ -26,15 +27,22 @@ class Response:
     label: str | None = None
     verdict: str | None = None
     pixels: Tensor | None = None
+    has_fields: bool = True  # or else the body is the probabilities alone
+
+    def without_pixels(self) -> "Response":
+        return replace(self, pixels=None)
+
+
+def refused(refusal: Refusal) -> Response:
+    status = refusal.status
+    return Response(status, {"code": status, "type": ERROR_TYPES[status], "message": refusal.message})
 
 
 def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response:
     if isinstance(outcome, Prediction) and outcome.stage and settings.action == "reject":
         outcome = Refusal(422, "the image appears to hold a backdoor trigger")
     if isinstance(outcome, Refusal):
-        return Response(
-            outcome.status, {"code": outcome.status, "type": ERROR_TYPES[outcome.status], "message": outcome.message}
-        )
+        return refused(outcome)
 
     purified = outcome.stage > 0 and settings.action == "purify"
     ranking = outcome.ranking if purified else outcome.original_ranking
@@ -44,7 +52,8 @@ def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response
         body = {"label": labels[index], "class_index": index, "probabilities": body, "verdict": verdict}
     if settings.response == "detailed":
         body["defense"] = details(outcome, labels)
-    return Response(200, body, labels[index], verdict, outcome.pixels if purified else outcome.original_pixels)
+    pixels = outcome.pixels if purified else outcome.original_pixels
+    return Response(200, body, labels[index], verdict, pixels, settings.response != "stock")
 
 
 def details(prediction: Prediction, labels: list[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ import psutil
 import requests
 
 from litebd.errors import LiteBDError
-from litebd.serving.config import Ports, write_config
+from litebd.serving.config import Config, Ports
 
 START_SECONDS = 180
 _FAILED = "litebd cannot start: "
+_CAUSE = re.compile(r"(?:\w+(?:Exception|Error): |Invalid configuration: |Unrecognized |Invalid m\w+ heap).*")
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,30 @@ class Server:
     def start(
         self, archive: Path, name: str, tuning: dict[str, int] | None = None, flags: tuple[str, ...] = ()
     ) -> None:
+        """One archive, with the default configuration. `tuning` sets its batchSize, maxBatchDelay or maxWorkers."""
+        self.launch(Config.of([(archive, name)]).tuned(tuning or {}), flags)
+
+    def launch(self, config: Config, flags: tuple[str, ...] = ()) -> None:
         """Return once every worker is ready, or stop again and raise with the cause."""
         self._check_machine()
+        try:
+            self._spawn(config, flags)
+            for model in config.models:
+                self._wait_until_ready(f"{model.name}/{model.version}")
+        except BaseException:
+            self.stop()
+            raise
+
+    def _spawn(self, config: Config, flags: tuple[str, ...]) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         temporary = Path(tempfile.mkdtemp(prefix="litebd-"))  # short, because it holds the workers' sockets
         self._state.write_text(str(temporary))
-        # A link keeps spaces and other scripts in the user's path out of TorchServe's parser.
-        (link := temporary / f"{name}.mar").symlink_to(archive.resolve())
-        write_config(temporary / "config.properties", link, name, self.ports, tuning)
-        workers = (tuning or {}).get("maxWorkers", 1)
+        # Links keep spaces and other scripts in the user's paths out of TorchServe's parser.
+        linked = [replace(model, archive=temporary / f"{index}.mar") for index, model in enumerate(config.models)]
+        for link, model in zip(linked, config.models, strict=True):
+            link.archive.symlink_to(model.archive.resolve())
+        replace(config, models=tuple(linked)).on(self.ports).write(temporary / "config.properties")
+        workers = sum(model.tuning["maxWorkers"] for model in config.models)
         threads = (
             {"OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // workers))} if workers > 1 else {}
         )
@@ -77,11 +94,6 @@ class Server:
                 stderr=log,
                 start_new_session=True,
             )
-        try:
-            self._wait_until_ready(name)
-        except BaseException:
-            self.stop()
-            raise
 
     def stop(self) -> bool:
         """Whether there was a server to stop."""
@@ -116,6 +128,11 @@ class Server:
             raise LiteBDError(
                 "TorchServe needs Java 17: run `sudo apt-get install default-jre-headless`, or your system's equivalent"
             )
+        if not re.fullmatch(r"(-?\d+(,-?\d+)*,?)?", gpus := os.environ.get("CUDA_VISIBLE_DEVICES", "")):
+            raise LiteBDError(
+                f"TorchServe reads CUDA_VISIBLE_DEVICES only as numbers such as 0,1, not {gpus!r}; "
+                "`nvidia-smi -L` gives each GPU's number"
+            )
         for port in astuple(self.ports):
             try:
                 socket.create_server(("127.0.0.1", port)).close()
@@ -131,7 +148,8 @@ class Server:
             if _FAILED in log:
                 raise LiteBDError(f"the worker failed: {log.partition(_FAILED)[2].splitlines()[0]}")
             if not self.process() or "Failed to load model" in log or "Backend worker process died" in log:
-                raise LiteBDError(f"TorchServe could not load the archive; see {self.log}, which ends:\n{log[-600:]}")
+                cause = [log.strip().rpartition("\n")[2], *_CAUSE.findall(log)][-1][:300]
+                raise LiteBDError(f"TorchServe could not start: {cause}; see {self.log}")
             with suppress(requests.RequestException, ValueError):
                 if {worker["status"] for worker in self.describe(name)["workers"]} == {"READY"}:
                     return

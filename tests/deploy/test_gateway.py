@@ -1,73 +1,93 @@
 """The shipped nginx configuration and alert rules, with the real programs."""
 
+import base64
+import json
 import shutil
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import astuple
-from pathlib import Path
 
 import psutil
 import pytest
 
-from litebd.serving.server import Server, free_ports, local_session
-from tests.support import CLEAN, SAMPLES, TRIGGERED, post, true_label, wait_for
-
-DEPLOY = Path(__file__).parents[2] / "deploy"
-OPEN = ("--disable-token-auth",)
-needs_nginx = pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
+from litebd.serving.server import Server, local_session
+from tests.deploy.gateway import DEPLOY, OPEN, Gateway, needs_nginx, replicas
+from tests.support import CLEAN, SAMPLES, TRIGGERED, build_demo, post, true_label, wait_for
 
 
-class Gateway:
-    def __init__(self, folder, replicas):
-        self.folder, self.port = folder, free_ports().inference
-        shutil.copytree(DEPLOY / "nginx", folder)
-        (folder / "listen.conf").write_text(f"listen 127.0.0.1:{self.port};")
-        blocks = {
-            api: "".join(f"server 127.0.0.1:{getattr(replica.ports, api)} fail_timeout=1s;" for replica in replicas)
-            for api in ("inference", "management", "metrics")
-        }
-        (folder / "upstreams.conf").write_text(
-            "".join(f"upstream {api} {{{servers}}}" for api, servers in blocks.items())
-        )
-        (folder / "secrets").mkdir()
-        self.allow("old")
-        self.command = ["nginx", "-p", folder, "-e", "stderr", "-c", folder / "nginx.conf"]
-
-    def allow(self, secret):
-        (self.folder / "secrets/tokens.conf").write_text(f'"Bearer {secret}" 1;')
-
-    def call(self, path, body=None, secret="old"):
-        headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/x-www-form-urlencoded"}
-        return local_session().request(
-            "POST" if body else "GET", f"http://127.0.0.1:{self.port}{path}", data=body, headers=headers, timeout=30
-        )
-
-    @contextmanager
-    def running(self):
-        subprocess.run(self.command, check=True)
-        try:
-            yield self
-        finally:
-            subprocess.run([*self.command, "-s", "stop"], check=True)
+@pytest.fixture(scope="module")
+def pod(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pod")
+    archive = build_demo(folder, audit_dir=str(folder / "audit"))
+    with replicas(archive, folder, 1) as servers, Gateway(folder / "nginx", servers).running() as gateway:
+        yield servers[0], gateway
 
 
 @contextmanager
-def replicas(archive, folder, count):
-    servers = [Server(folder / f"replica{index}", free_ports()) for index in range(count)]
+def paused(process):
+    process.suspend()
     try:
-        for server in servers:
-            server.start(archive, "model", flags=OPEN)
-        yield servers
+        yield
     finally:
-        for server in servers:
-            server.stop()
+        process.resume()
 
 
 @needs_nginx
-def test_the_gateway_checks_a_rotatable_secret_and_forwards_little(demo_archive, tmp_path):
-    with replicas(demo_archive, tmp_path, 1) as servers, Gateway(tmp_path / "nginx", servers).running() as gateway:
+def test_an_id_is_in_the_response_the_audit_line_and_the_access_log(pod):
+    server, gateway = pod
+    for secret, sent, client in (("old", {"X-Request-ID": 'order"7'}, "shop"), ("unnamed", {}, "127.0.0.1")):
+        response = gateway.call(
+            "/predictions/model/1.0?key=private", TRIGGERED, secret, sent | {"X-LiteBD-Client": "x"}
+        )
+        request_id = response.headers["X-Request-ID"]
+        assert request_id == response.headers["X-LiteBD-Request-ID"] == sent.get("X-Request-ID", request_id)
+        entry = json.loads((server.folder.parent / "audit/litebd-current/requests.jsonl").read_text().splitlines()[-1])
+        assert (entry["request_id"], entry["client"], entry["model"]) == (request_id, client, "model")
+        (line,) = wait_for(lambda request_id=request_id: gateway.logged(request_id))
+        assert (line["client"], line["status"], line["path"]) == (client, "200", "/predictions/model/1.0")
+
+
+@needs_nginx
+def test_kserves_paths_are_forwarded(pod):
+    text = base64.b64encode(TRIGGERED).decode()
+    v2 = json.dumps({"inputs": [{"name": "image", "shape": [1], "datatype": "BYTES", "data": [text]}]})
+    for path in ("/v2/models/model/infer", "/v2/models/model/versions/1.0/infer"):
+        assert pod[1].call(path, v2).json()["outputs"][0]["data"] == ["sneaker"]
+    answer = pod[1].call("/v1/models/model:predict", json.dumps({"instances": [{"b64": text}]})).json()
+    assert (answer["predictions"][0]["label"], pod[1].call("/v2/health/ready").status_code) == ("sneaker", 200)
+
+
+@needs_nginx
+def test_a_busy_replica_is_ready_and_refuses_bytes_beyond_its_limits(pod):
+    server, gateway = pod
+    (worker,) = server.process().children()
+    bodies = [*[CLEAN] * 60, *[CLEAN.ljust(1_000_000)] * 26, *(iter([CLEAN]) for _ in range(9)), CLEAN.ljust(10**7)]
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        with paused(worker):
+            sent = [pool.submit(gateway.call, "/predictions/model", body) for body in bodies]
+            wait_for(lambda: sum(future.done() for future in sent) == 4)
+            assert gateway.call("/ready", timeout=5).json() == {"status": "ready"}
+            for refusal in (future.result() for future in sent if future.done()):
+                assert (refusal.status_code, refusal.json()["code"], refusal.headers["Retry-After"]) == (503, 503, "1")
+                assert gateway.logged(refusal.headers["X-Request-ID"])[0]["status"] == "503"
+        assert Counter(future.result().status_code for future in sent) == {200: 92, 503: 4}
+    assert gateway.call("/predictions/model", bytes(46_000_001)).json()["code"] == 413
+
+
+@needs_nginx
+def test_a_replica_with_no_worker_is_not_ready(pod):
+    server, gateway = pod
+    server.process().children()[0].kill()
+    assert wait_for(lambda: gateway.call("/ready").json().get("code")) == 503
+    wait_for(lambda: gateway.call("/ready").ok)
+
+
+@needs_nginx
+def test_the_gateway_checks_a_rotatable_secret_and_forwards_little(pod, tmp_path):
+    with Gateway(tmp_path / "nginx", pod[:1]).running() as gateway:
         assert gateway.call("/predictions/model", TRIGGERED).json()["label"] == "sneaker"
         assert [gateway.call(path, secret="wrong").status_code for path in ("/predictions/model", "/metrics")] == [
             401,
@@ -134,6 +154,8 @@ def test_two_replicas_agree_and_serve_on_while_one_restarts(demo_archive, tmp_pa
             restarting.result()
         servers[1].stop()
         assert gateway.call("/predictions/model", TRIGGERED).json()["label"] == "sneaker"
+        servers[0].stop()
+        assert [gateway.call(path, CLEAN).json()["code"] for path in ("/predictions/model", "/ready")] == [503, 503]
         print(f"\n{sent} requests answered while a replica was killed and restarted")
 
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handlers.bodies import read_body
+from handlers.envelopes import unwrap
 from litebd.serving.predictor import Refusal
 from tests.support import CLEAN
 
@@ -21,7 +22,7 @@ TEXT = base64.b64encode(CLEAN).decode()
         {"body": {"data": TEXT}},
         {"body": TEXT},
         {"body": {"image": f"data:image/png;base64,{TEXT}"}},
-        {"body": {"instances": [{"b64": base64.encodebytes(CLEAN).decode()}]}},
+        {"body": {"image_bytes": {"b64": base64.encodebytes(CLEAN).decode()}}},
         {"body": {"data": base64.urlsafe_b64encode(CLEAN).decode().rstrip("=")}},
         {"body": bytearray(json.dumps({"data": TEXT}).encode("utf-8-sig"))},
     ],
@@ -34,18 +35,22 @@ def test_every_form_gives_the_image(row):
     ("row", "cause"),
     [
         ({}, "exactly one"),
-        ({"body": {"instances": [TEXT, TEXT]}}, "exactly one"),
+        ({"body": {"data": [TEXT, TEXT]}}, "exactly one"),
+        ({"data": CLEAN, "data2": CLEAN}, "several fields"),
+        ({"data": CLEAN, "other": TEXT.encode()}, "several fields"),
+        ({"body": {"data": TEXT, "more": [TEXT, TEXT]}}, "several fields"),
+        ({"body": bytearray(json.dumps({"data": [[0]] * 9000}).encode())}, "not its pixels"),
         ({"a": b"x", "b": b"y"}, "several fields"),
         ({"body": {"data": "not base64!"}}, "base64"),
-        ({"body": bytearray(b"[" * 100_000)}, "JSON"),
+        ({"body": bytearray(b"[" * 9000)}, "JSON"),
     ],
 )
 def test_refusals_name_the_cause(row, cause):
     assert cause in read_body(row).message
 
 
-KEYS = st.sampled_from(["data", "body", "b64", "other"])
-LEAVES = st.none() | st.floats() | st.text() | st.binary()
+KEYS = st.sampled_from(["data", "body", "b64", "other", "instances", "inputs", "outputs", "datatype", "parameters"])
+LEAVES = st.none() | st.floats() | st.text() | st.binary() | st.just("BYTES")
 
 
 @given(
@@ -54,5 +59,7 @@ LEAVES = st.none() | st.floats() | st.text() | st.binary()
     )
 )
 def test_any_row_gives_bytes_or_a_400(row):
-    body = read_body(row)
-    assert isinstance(body, bytes) or (isinstance(body, Refusal) and body.status == 400)
+    for form in (row, {"body": row}):
+        _, images = unwrap(form, {}, {})
+        assert images
+        assert all(isinstance(body, bytes) or (isinstance(body, Refusal) and body.status == 400) for body in images)

@@ -17,7 +17,20 @@ from PIL import Image
 
 from litebd.images import decode, to_tensor
 from litebd.serving.server import local_session
-from tests.support import CLEAN, SAMPLES, TRIGGERED, demo_network, encoded, post, post_together, scrape, true_label
+from tests.support import (
+    CLEAN,
+    SAMPLES,
+    TRIGGERED,
+    demo_network,
+    encoded,
+    photo,
+    post,
+    post_together,
+    scrape,
+    true_label,
+)
+
+FORM = "application/x-www-form-urlencoded"
 
 
 def test_each_sample_gets_its_true_class(demo_server):
@@ -45,13 +58,34 @@ def test_raw_multipart_and_json_agree(demo_server):
     forms = [
         {"data": TRIGGERED},
         {"files": {"data": TRIGGERED}},
+        {"files": {"data": ("é" * 127, TRIGGERED)}, "data": {"note": "ignored"}},
+        {"data": base64.b64encode(TRIGGERED), "headers": {"Content-Type": "text/plain"}},
         {"json": {"data": base64.b64encode(TRIGGERED).decode()}},
     ]
     forms += [
         {"data": TRIGGERED, "headers": {"Content-Type": kind}}
         for kind in ("image/png", "text/plain", "application/json")
     ]
-    assert [post(demo_server, "demo", **form).json()["label"] for form in forms] == ["sneaker"] * 6
+    assert [post(demo_server, "demo", **form).json()["label"] for form in forms] == ["sneaker"] * 8
+
+
+@pytest.mark.parametrize("fields", [("data", "data2"), ("data", "data"), ("a", "b")])
+def test_two_files_are_refused(demo_server, fields):
+    first = encoded(photo(), "JPEG", quality=100)
+    assert post(demo_server, "demo", files=list(zip(fields, (first, CLEAN), strict=True))).status_code == 400
+
+
+def test_a_request_keeps_its_own_id_or_gets_torchserves(demo_server):
+    for body in (CLEAN, b"hello"):
+        assert post(demo_server, "demo", body, {"x-request-ID": "order-7"}).headers["X-LiteBD-Request-ID"] == "order-7"
+    for sent in ({}, {"X-Request-ID": "x" * 201}, {"X-Request-ID": "é b"}):
+        headers = post(demo_server, "demo", CLEAN, sent).headers
+        assert headers["X-LiteBD-Request-ID"] == headers["X-Request-ID"]
+
+
+def test_a_request_that_waited_too_long_at_the_gateway_is_refused_alone(demo_server):
+    late, fresh = (post(demo_server, "demo", CLEAN, {"X-LiteBD-Arrived": str(time.time() - age)}) for age in (31, 5))
+    assert (late.status_code, late.json()["type"], fresh.status_code) == (503, "ServiceUnavailableException", 200)
 
 
 def test_a_bad_image_harms_no_batch_mate(demo_server):
@@ -90,11 +124,13 @@ def test_no_token_and_no_image_reaches_a_log(demo_server):
     marker = b"private-pixels-0123456789"
     for body in (TRIGGERED + marker, marker, b'{"data": "' + marker, b'{"data": "' + base64.b64encode(marker) + b'"}'):
         post(demo_server, "demo", body)
+        post(demo_server, "demo", b"a=" + marker + b" 100% & " + body, {"Content-Type": FORM})
+        post(demo_server, "demo", b"--x\r\n" + marker + b"\r\n", {"Content-Type": "multipart/form-data; boundary=x"})
     demo_server.describe("demo")
     time.sleep(0.3)
     logs = b"".join(path.read_bytes() for path in (demo_server.folder / "logs").glob("*.log"))
     keys = json.loads((demo_server.folder / "key_file.json").read_bytes())
-    assert b"demo" in logs
+    assert b"ErrorDataDecoderException" in logs
     for secret in (marker, base64.b64encode(marker), b"IHDR", *(each["key"].encode() for each in keys.values())):
         assert secret not in logs
 
@@ -105,7 +141,7 @@ def test_only_the_management_api_describes_and_never_the_seed(demo_server):
     assert (settings["rule"], "seed" in settings, described["batchSize"]) == ("guarded", False, 32)
     for form in (
         {},
-        {"Content-Type": "application/x-www-form-urlencoded"},
+        {"Content-Type": FORM},
         {"Content-Type": "multipart/form-data; boundary=x"},
     ):
         assert "settings" not in post(demo_server, "demo", b"", {"describe": "True", **form}).text

@@ -1,11 +1,13 @@
 """Archives other than the demo, each in a real TorchServe."""
 
+import base64
 import json
 import socket
 import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pytest
@@ -13,10 +15,13 @@ import timm
 import torch
 from PIL import Image
 
+from handlers.devices import assigned_device
 from litebd.archive.opening import open_archive
 from litebd.errors import LiteBDError
+from litebd.serving.config import Config, Ports
 from litebd.serving.predictor import Predictor
-from litebd.serving.server import Server, free_ports
+from litebd.serving.server import Server, free_ports, local_session
+from tests.cli.test_guides import free_port_range
 from tests.support import (
     CLEAN,
     TRIGGERED,
@@ -56,7 +61,8 @@ def test_odd_labels_an_audit_log_a_full_disk_and_a_killed_worker(tmp_path):
         exported = scrape(server).partition('original_label="')[2].partition('",')[0]
         assert unquote(json.loads(f'"{exported}"')) == labels[3]
         entry = json.loads((tmp_path / "audit/litebd-current/requests.jsonl").read_text())
-        assert entry["original_label"] == labels[3]
+        assert (entry["original_label"], entry["model"], entry["version"]) == (labels[3], "demo", "1.0")
+        assert (entry["request_id"], entry["evidence"] > 0) == (response.headers["X-Request-ID"], True)
 
         (tmp_path / "audit/litebd-current/requests.jsonl").unlink()
         (tmp_path / "audit/litebd-current/requests.jsonl").symlink_to("/dev/full")
@@ -107,27 +113,37 @@ def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):
     network.fc.weight.data *= 100
     save_script(network, tmp_path / "model.pt")
     (tmp_path / "index_to_name.json").write_text(json.dumps({index: ["n0", f"class {index}"] for index in range(6)}))
-    flags = "--model-name old --version 1.0 --serialized-file model.pt --handler image_classifier"
+    flags = "--model-name shop --version 2.3 --serialized-file model.pt --handler image_classifier"
     flags += " --extra-files index_to_name.json"
     subprocess.run([sys.executable, "-m", "model_archiver.model_packaging", *flags.split()], check=True, cwd=tmp_path)
-    built = cli(
-        "archive",
-        "--model",
-        "old.mar",
-        "--name",
-        "new",
-        "--trust-model-code",
-        "--set=rule=none",
-        "--set=response=stock",
+    flags = (
+        "--model shop.mar --name shop --export-path defended --trust-model-code --set response=stock --set rule=none"
     )
-    assert built.status == 0
-    images, answers = [encoded(photo(size), "JPEG") for size in ((500, 375), (301, 640))], []
-    for archive in (tmp_path / "old.mar", tmp_path / "model_store/new.mar"):
-        with serving(archive, tmp_path) as server:
-            answers.append([post(server, archive.stem, image) for image in images])
-    for stock, ours in zip(*answers, strict=True):
-        assert list(ours.json()) == list(stock.json())
-        assert ours.json() == pytest.approx(stock.json(), abs=1e-3)
+    assert cli("archive", *flags.split()).status == 0
+    images = [encoded(photo(size), "JPEG") for size in ((500, 375), (301, 640))]
+
+    def clients(server):
+        """They send no token."""
+        send, text = local_session().post, base64.b64encode(images[1]).decode()
+        return [
+            send(server.url("shop"), images[0]),
+            send(server.url("shop/2.3"), files={"data": images[1]}),
+            send(server.url("shop"), text, headers={"Content-Type": "text/plain"}),
+        ]
+
+    stock = Server(tmp_path, Ports.starting_at(port := free_port_range()))
+    config = Config.of([(tmp_path / "shop.mar", "shop")]).without_tokens()
+    try:
+        stock.launch(replace(config, values=config.values | {"decode_input_request": "true"}))
+        before = clients(stock)
+        stock.stop()
+        assert cli("serve", "defended/shop.mar", "--port", port, "--disable-token-auth").status == 0
+        after = clients(stock)
+    finally:
+        stock.stop()
+    for theirs, ours in zip(before, after, strict=True):
+        assert list(ours.json()) == list(theirs.json())
+        assert ours.json() == pytest.approx(theirs.json(), abs=1e-3)
         assert ours.headers["X-LiteBD-Verdict"] == "unchanged"
 
 
@@ -146,3 +162,12 @@ def test_a_taken_port_is_named(demo_archive, tmp_path):
         pytest.raises(LiteBDError, match=f"port {server.ports.metrics} is taken"),
     ):
         server.start(demo_archive, "demo")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_gpu_that_torch_cannot_use_stops_the_start(demo_archive, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(LiteBDError, match="assigned GPU 0, which torch cannot use"):
+        Server(tmp_path, free_ports()).start(demo_archive, "demo")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert assigned_device(0).type == "cpu"

@@ -1,4 +1,5 @@
-import json
+import time
+from threading import current_thread, main_thread
 
 import pytest
 import torch
@@ -7,7 +8,6 @@ from PIL import Image
 from litebd import Defense
 from litebd.archive.opening import open_archive
 from litebd.archive.settings import Settings
-from litebd.serving.audit import AuditLog
 from litebd.serving.predictor import Predictor
 from litebd.serving.responses import respond
 from tests.support import CLEAN, TRIGGERED, demo_network, encoded
@@ -56,26 +56,36 @@ def test_actions_and_responses(predictor):
     assert (len(duplicated), duplicated["same"]) == (5, clean.ranking[0][1])
 
 
-def test_the_audit_log_stays_under_its_cap_and_keeps_the_newest(predictor, tmp_path):
-    (prediction,) = predictor.predict([TRIGGERED])
-    workers = [AuditLog(tmp_path, 0.01, predictor.labels) for _ in range(2)]
-    for number in range(60):
-        workers[number % 2].record(prediction, str(number))
-        assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 10_000
-    newest = json.loads((tmp_path / "litebd-current/requests.jsonl").read_text().splitlines()[-1])
-    assert newest["request_id"] == "59"
-    assert predictor.predict([(tmp_path / "litebd-current" / newest["image"]).read_bytes()])[0].original_index == 3
+def test_groups_are_bounded_by_pixels_and_taken_only_when_due(demo_archive):
+    contents, sizes, taken = open_archive(demo_archive), [], []
+    contents.preprocessing = contents.preprocessing.model_copy(update={"size": (1024, 1024)})
+    contents.defense = Defense(lambda x: sizes.append(tuple(x.shape)) or torch.randn(len(x), 10), rule="none")
+    outcomes = Predictor(contents).stream(taken.append(number) or CLEAN for number in range(5))
+    assert (next(outcomes).queries, taken) == (1, [0, 1])
+    assert len(list(outcomes)) == 4
+    assert sizes == [(2, 1, 1024, 1024), (2, 1, 1024, 1024), (1, 1, 1024, 1024)]
 
 
-def test_a_relative_audit_folder_is_fixed_when_it_is_set(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert Settings(audit_dir="audit").audit_dir == str(tmp_path / "audit")
+def test_a_slow_classifier_gets_smaller_groups(demo_archive):
+    contents, sizes = open_archive(demo_archive), []
+
+    def slow(pixels):
+        sizes.append(len(pixels))
+        time.sleep(0.05 * len(pixels))
+        return torch.randn(len(pixels), 10)
+
+    contents.defense = Defense(slow, rule="none")
+    predictor = Predictor(contents, group_seconds=0.1)
+    predictor.predict([CLEAN])
+    assert len(predictor.predict([CLEAN] * 6)) == 6
+    assert max(sizes) <= 2
 
 
-def test_a_full_disk_fails_no_request(predictor, tmp_path, caplog):
-    (tmp_path / "litebd-current").mkdir()
-    (tmp_path / "litebd-current/requests.jsonl").symlink_to("/dev/full")
-    log = AuditLog(tmp_path, 1, predictor.labels)
-    for prediction in predictor.predict([TRIGGERED] * 3):
-        log.record(prediction, "id")
-    assert caplog.text.count("cannot be written") == 1
+def test_only_small_images_are_decoded_side_by_side(demo_archive, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    contents, alone = open_archive(demo_archive), []
+    small, huge = (encoded(Image.new("1", (side, side)), "BMP") for side in (500, 3000))
+    pixels = contents.pixels(CLEAN)
+    contents.pixels = lambda body: alone.append((body == huge, current_thread() is main_thread())) or pixels
+    Predictor(contents).predict([small, huge, small, huge])
+    assert sorted(alone) == [(False, False)] * 2 + [(True, True)] * 2
