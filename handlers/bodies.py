@@ -48,8 +48,12 @@ def parsed(value: Any) -> Any:
 def _holds_image(value: Any, depth: int) -> bool:
     if isinstance(value, list):
         return depth > 0 and any(_holds_image(item, depth - 1) for item in value)
-    if isinstance(value, bytes | bytearray) and value.isascii() and _holds_image(value.decode(), depth):
-        return True
+    if isinstance(value, bytes | bytearray):
+        try:
+            if _holds_image(value.decode(), depth):
+                return True
+        except UnicodeDecodeError:  # a file, of whatever format
+            return True
     body = read_body(value, depth)
     return isinstance(body, bytes) and math.isfinite(pixel_count(body))
 

@@ -15,7 +15,7 @@ from litebd.files import atomic
 GROUPS = 8
 _TILE, _GAP, _LINE = 168, 12, 20
 _EXAMPLES = (2, 8)  # rows and columns, at half the size
-_IMAGES = 500
+_FEWEST, _IMAGES = 3, 500
 _PIXELS = 2**23
 _MARK = "litebd audit"
 
@@ -28,14 +28,16 @@ def is_sheet(path: Path) -> bool:
 
 def save_sheet(entries: list[Entry], path: Path) -> bool:
     """A row for each first label and stage, largest first. False if no image could be read."""
-    rows = []
+    rows: list[np.ndarray] = []
     for title, members in grouped(
         entries, lambda entry: f"{printable(entry.subject, 80)}, Stage {entry.stage}"
     ).items():
         if len(rows) == GROUPS:
             break
         if images := _distinct(members):
-            rows.append(_row(f"{title}: {len(members):,} requests; drawn from {len(images)} different images", images))
+            rows.append(
+                _row(f"{title}: {len(members):,} request(s); drawn from {len(images)} different image(s)", images)
+            )
     if not rows:
         return False
     mark = PngImagePlugin.PngInfo()
@@ -85,7 +87,9 @@ def _row(title: str, images: list[np.ndarray]) -> np.ndarray:
     row = Image.new("RGB", (left + across * half + _GAP, _TILE + 2 * _LINE + _GAP), "white")
     draw, font, top = ImageDraw.Draw(row), ImageFont.load_default(13), _GAP + _LINE
     draw.text((_GAP, _GAP), title, "black", font)
-    for index, (caption, picture) in enumerate(in_common(images).items()):
+    if len(images) < _FEWEST:
+        draw.text((_GAP, top + half), "too few to show what they have in common", "#555555", font)
+    for index, (caption, picture) in enumerate(in_common(images).items() if len(images) >= _FEWEST else ()):
         x = _GAP + index * (_TILE + _GAP)
         row.paste(_fitted(picture, _TILE), (x, top))
         draw.text((x, top + _TILE + 2), caption, "#555555", font)
