@@ -22,6 +22,7 @@ from litebd.images import encode_png
 from litebd.serving.audit import AuditLog
 from litebd.serving.predictor import Prediction, Predictor, Refusal
 from litebd.serving.responses import Response, respond
+from litebd.speedups.heap import reuse_freed_memory
 
 _REQUEST_ID = re.compile(r"[!-~]{1,200}")  # the gateway has the same rule
 
@@ -40,6 +41,7 @@ class _Request:
 
 class Endpoint:
     def __init__(self, context: Any) -> None:
+        reuse_freed_memory()
         folder = Path(context.system_properties["model_dir"])
         device = assigned_device(context.system_properties.get("gpu_id"))
         manifest = Manifest.from_yaml((folder / CONFIG_FILE).read_bytes())
@@ -54,7 +56,7 @@ class Endpoint:
         self._labels = labels = self._predictor.labels
         self._model = {"model_name": context.model_name, "model_version": manifest.version}
         self._description = json.dumps(manifest.public() | {"device": str(device)}).encode()
-        self._metrics = Metrics(context, labels, settings.false_alarms)
+        self._metrics = Metrics(context, labels, manifest.expected_share)
         self._audit = (
             AuditLog(Path(settings.audit_dir), settings.audit_megabytes, labels) if settings.audit_dir else None
         )

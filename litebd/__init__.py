@@ -1,17 +1,24 @@
 """Strip backdoor triggers from the images that an untrusted classifier is asked about."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from litebd.defense.defense import Defense
+from litebd.errors import DefenseError, ImageError, LiteBDError
 
-__all__ = ["Defense"]
-__version__ = "0.2.1"
+if TYPE_CHECKING:
+    from litebd.defense.calibration import Calibration
+    from litebd.defense.defense import Defense
+    from litebd.defense.inquiry import Answers
+    from litebd.defense.options import Options
+
+__all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "Options"]
+__version__ = "0.3.0"
+
+# Imported on first use: torch takes seconds, and `--help` must not wait.
+_MODULES = {"Answers": "inquiry", "Calibration": "calibration", "Defense": "defense", "Options": "options"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Defense":
+    if name not in _MODULES:
         raise AttributeError(name)
-    from litebd.defense.defense import Defense  # torch takes seconds to import, and `--help` must not wait
-
-    return Defense
+    return getattr(importlib.import_module(f"litebd.defense.{_MODULES[name]}"), name)

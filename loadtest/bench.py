@@ -17,6 +17,7 @@ from litebd.archive.opening import choose_device
 from litebd.lab.victims.attacks import TARGET
 from litebd.lab.victims.networks import build_network
 from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
+from litebd.speedups.heap import reuse_freed_memory
 from litebd.speedups.rewriting import for_inference
 from loadtest import reference
 from loadtest.hardware import RESULTS, save
@@ -33,6 +34,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--images", type=int, default=1024, help="at 32x32; the slower rows take a share of this")
     parser.add_argument("--output", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
+    reuse_freed_memory()
     device = choose_device(options.device)
     if not options.data:
         print("UNTRAINED networks: no probe shakes their answers, so the default rule's figures are its best case.")

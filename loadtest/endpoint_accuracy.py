@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
+from litebd.archive.folders import class_index, labelled_images
 from litebd.archive.opening import open_archive
-from litebd.evaluation.folders import class_index, labelled_images
 from litebd.evaluation.tally import Tally
 from litebd.serving.server import Server, free_ports, local_session
 from loadtest.hardware import RESULTS, save

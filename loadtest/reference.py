@@ -12,7 +12,7 @@ import torchvision.transforms.functional
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.enhance import unsharp
+from litebd.defense.probes.enhance import unsharp
 from litebd.lab.experiments.baselines import BANDS, EDGE
 
 

@@ -2,10 +2,13 @@ import json
 import zipfile
 
 import pytest
+import timm
 import torch
 from hypothesis import settings
+from timm.models._hub import save_for_hf
 
 from litebd.cli.main import main
+from litebd.defense.witness import encoders
 from loadtest.reference import rrdbnet
 from tests.support import build_demo, serving
 
@@ -18,6 +21,29 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LITEBD_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def encoder_folders(tmp_path_factory):
+    """Small stand-ins for the default witness's two encoders, as the hub keeps them, with random weights."""
+    folders = [tmp_path_factory.mktemp("encoders") / name for name in ("test_vit", "test_resnet")]
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        for folder in folders:
+            save_for_hf(timm.create_model(folder.name), folder, safe_serialization=True)
+    return folders
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_witness_download(encoder_folders):
+    real = encoders._download
+
+    def download(name):
+        return (encoder_folders[encoders.AUTO.index(name)], name) if name in encoders.AUTO else real(name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(encoders, "_download", download)
+        yield real
 
 
 @pytest.fixture(scope="session")

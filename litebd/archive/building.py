@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -16,18 +17,26 @@ import litebd
 from litebd.archive.answers import class_names, output_kind
 from litebd.archive.calibrating import calibrated
 from litebd.archive.contents import Contents
-from litebd.archive.manifest import CLASSIFIER_FOLDER, DETECTOR_FILE, FORMAT, LABELS_FILE, Manifest, stored_files
+from litebd.archive.manifest import (
+    CALIBRATION_FILE,
+    CLASSIFIER_FOLDER,
+    DETECTOR_FILE,
+    FORMAT,
+    LABELS_FILE,
+    Manifest,
+    stored_files,
+)
 from litebd.archive.opening import choose_device, trust_marker, unpack
 from litebd.archive.packing import pack
 from litebd.archive.reading import is_defended, read_manifest
 from litebd.archive.replacing import check_nothing_is_lost, existing_manifest
 from litebd.archive.revising import Revision
 from litebd.archive.settings import Settings
-from litebd.defense.calibration import check_enough
-from litebd.defense.defense import RULE_VERSION
-from litebd.defense.detector import detector_file
-from litebd.defense.downloads import upscaler_file
-from litebd.defense.upscalers import is_compact
+from litebd.defense.calibration import Calibration, check_enough
+from litebd.defense.evidence.detector import detector_file
+from litebd.defense.probes.downloads import upscaler_file
+from litebd.defense.probes.upscalers import is_compact
+from litebd.defense.versions import LATEST
 from litebd.errors import LiteBDError
 from litebd.files import atomic, sha256
 from litebd.images import find_images
@@ -66,6 +75,8 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     clean = find_images([order.calibration]) if order.calibration else []
     if clean:
         check_enough(len(clean), settings.false_alarms)
+    elif not revision and settings.witness not in ("auto", "none"):
+        raise LiteBDError("a witness is fitted on clean images; pass --calibrate DIR")
     archive = export_path / f"{name}.mar"
     if not revision and archive.resolve() == source.resolve():
         raise LiteBDError(f"{archive} is the model being wrapped; choose another --name or --export-path")
@@ -74,16 +85,23 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     with tempfile.TemporaryDirectory() as temporary, atomic(archive) as partial:
         folder = Path(temporary) / "contents"
         (folder / CLASSIFIER_FOLDER).mkdir(parents=True)
+        witness = Path(temporary) / CALIBRATION_FILE  # an earlier one waits here until it is known to hold
         if revision:
             unpack(source, revision.earlier, folder, order.source.trusted)
+            with suppress(FileNotFoundError):
+                (folder / CALIBRATION_FILE).rename(witness)
         manifest, trial = _gather(replace(order, name=name), settings, revision, folder, device)
         if revision and not clean:
             manifest = revision.with_calibration(manifest, order.force)
+            if CALIBRATION_FILE in manifest.checksums:
+                witness.rename(folder / CALIBRATION_FILE)
         if existing:
             check_nothing_is_lost(archive, existing, manifest, bool(clean))
         contents = Contents(manifest, folder, device, trial.network)
         if clean:
-            manifest = calibrated(contents, clean, order.note)
+            reused = revision and revision.keeps_encoders(order.settings)
+            encoders = Calibration.load(witness).witness.encoders if reused else None
+            manifest = calibrated(contents, folder, clean, encoders, order.note)
         pack(manifest, folder, partial)
     if manifest.classifier.network.runs_code:
         with atomic(trust_marker(manifest)) as marker:
@@ -98,9 +116,9 @@ def _revision(order: Order, source: Path) -> Revision | None:
         raise LiteBDError(f"{source} already knows its architecture; leave out --arch")
     changes = (order.settings, order.preprocessing, order.labels, order.version, order.source.output)
     earlier = read_manifest(source)
-    outdated = earlier.rule_version < RULE_VERSION or earlier.format < FORMAT
+    outdated = earlier.rule_version < LATEST.version or earlier.format < FORMAT
     revision = Revision(earlier, upgrade=outdated and (bool(order.calibration) or not any(changes)))
-    if revision.rule_version < RULE_VERSION:
+    if revision.rule_version < LATEST.version:
         order.note(f"it keeps version {revision.rule_version} of the rule; --calibrate DIR moves it to today's")
     return revision
 
@@ -134,7 +152,7 @@ def _gather(
         name=str(order.name),
         version=_checked("--version", order.version or staged.version or "1.0"),
         litebd_version=litebd.__version__,
-        rule_version=revision.rule_version if revision else RULE_VERSION,
+        rule_version=revision.rule_version if revision else LATEST.version,
         settings=settings.model_copy(update=names | {"outputs": kind or settings.outputs}),
         classifier=trial.spec,
         classes=len(labels),

@@ -1,7 +1,9 @@
 """Calibrate an archive on a folder of clean images."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -10,25 +12,47 @@ from torch import Tensor
 from tqdm import tqdm
 
 from litebd.archive.contents import Contents
-from litebd.archive.manifest import Manifest
-from litebd.errors import ImageError
+from litebd.archive.folders import class_index
+from litebd.archive.manifest import CALIBRATION_FILE, Manifest
+from litebd.defense.calibration import Calibration
+from litebd.defense.witness.encoders import Encoder
+from litebd.errors import ImageError, LiteBDError
+from litebd.files import sha256
 from litebd.images import MAX_BYTES
 
 _BATCH = 32
 
 
-def calibrated(contents: Contents, paths: list[Path], note: Callable[[str], None]) -> Manifest:
-    """The contents' manifest, with a calibration made from these images."""
-    images = _distinct_images(contents, paths, note)
+def calibrated(
+    contents: Contents, folder: Path, paths: list[Path], encoders: list[Encoder] | None, note: Callable[[str], None]
+) -> Manifest:
+    """The contents' manifest, with a calibration made from these images. A witness is written to `folder`."""
+    used: list[Path] = []
+    truth: list[int] = []  # these two grow as the images are read
+    images = _distinct_images(contents, paths, used, truth, note)
     batches = map(torch.stack, iter(lambda: list(islice(images, _BATCH)), []))
-    calibration, manifest = contents.defense.calibrate(batches), contents.manifest
+    calibration, manifest = contents.defense.calibrate(batches, truth, encoders), contents.manifest
+    for text in (*calibration.notes, *_set_aside(calibration, used, contents.labels)):
+        note(text)
+    witness = ",".join(
+        Path(name).name if Path(name).expanduser().is_dir() else name for name in manifest.settings.witness.split(",")
+    )
+    manifest = manifest.model_copy(update={"settings": manifest.settings.model_copy(update={"witness": witness})})
+    if calibration.witness:
+        calibration.save(folder / CALIBRATION_FILE)
+        manifest = manifest.with_witness(sha256(folder / CALIBRATION_FILE))
     return manifest.model_copy(update={"calibration": calibration, "calibrated_for": manifest.fingerprint()})
 
 
-def _distinct_images(contents: Contents, paths: list[Path], note: Callable[[str], None]) -> Iterator[Tensor]:
-    """Copies of an image would count as independent evidence."""
-    seen = set()
-    for path in tqdm(paths, desc="calibrating", unit="image", disable=None, leave=False):
+def _distinct_images(
+    contents: Contents, paths: list[Path], used: list[Path], truth: list[int], note: Callable[[str], None]
+) -> Iterator[Tensor]:
+    """Copies of an image would count as independent evidence. A folder named after a class labels its images."""
+    seen, classes = set(), {}
+    for name in {path.parent.name for path in paths}:
+        with suppress(LiteBDError):
+            classes[name] = class_index(name, contents.labels, "folder")
+    for path in tqdm(paths, desc="reading", unit="image", disable=None, leave=False):
         try:
             with path.open("rb") as file:
                 image = contents.pixels(file.read(MAX_BYTES + 1))
@@ -37,4 +61,14 @@ def _distinct_images(contents: Contents, paths: list[Path], note: Callable[[str]
             continue
         if (digest := hashlib.sha256(image.numpy().tobytes()).digest()) not in seen:
             seen.add(digest)
+            used.append(path)
+            truth.append(classes.get(path.parent.name, -1))
             yield image
+
+
+def _set_aside(calibration: Calibration, paths: list[Path], labels: list[str]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for each in calibration.set_aside:
+        groups[labels[each.label]].append(repr(str(paths[each.image])))
+    for label, files in groups.items():
+        yield "\n  ".join([f"set aside {len(files)} that may hold a trigger for {label!r}:", *files])

@@ -6,8 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from litebd.archive.manifest import CLASSIFIER_FOLDER, LABELS_FILE, Manifest
+from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, Manifest
+from litebd.defense.calibration import Calibration
 from litebd.defense.defense import Defense
+from litebd.defense.versions import VERSIONS
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
 from litebd.suspect.classifier import Forward, load_classifier
@@ -28,13 +30,18 @@ class Contents:
         settings = manifest.settings
         self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
         self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device, network)
+        calibration = manifest.calibration
+        if calibration and calibration.about_witness:
+            calibration = calibration.model_copy(
+                update={"witness": Calibration.load(folder / CALIBRATION_FILE).witness}
+            )
         self.defense = Defense(
             self.classifier,
             device=device,
-            calibration=manifest.calibration,
-            rule_version=manifest.rule_version,
+            calibration=calibration,
             **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},
         )
+        self.defense.rule = VERSIONS[manifest.rule_version]
         self._warm_up()
 
     def pixels(self, image: bytes) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import yaml
 
 from litebd.archive.settings import Settings
 from litebd.defense.calibration import Calibration
+from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from litebd.suspect.spec import ClassifierSpec
@@ -18,11 +20,15 @@ FORMAT = 3
 CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
 DETECTOR_FILE = "detector.safetensors"
+CALIBRATION_FILE = "calibration.safetensors"  # only where there is a witness
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
 _VIEWER_SETTINGS = {"decoding", "background", "bit_depth"}
 # How each earlier format behaved, in the settings that it did not have.
-_IMPLIED_SETTINGS = {1: {"decoding": "raw", "detector": "none"}, 2: {"decoding": "raw"}}
+_IMPLIED_SETTINGS = {
+    1: {"decoding": "raw", "witness": "none", "detector": "none"},
+    2: {"decoding": "raw", "witness": "none"},
+}
 
 
 class Manifest(Validated):
@@ -52,6 +58,8 @@ class Manifest(Validated):
             raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")
         if isinstance(stored.get("settings"), dict):
             stored["settings"] |= _IMPLIED_SETTINGS.get(version, {})
+        if version == 1 and isinstance(stored.get("calibration"), dict):
+            stored["calibration"]["rule_version"] = 1
         return cls.parse(stored)
 
     def to_yaml(self) -> str:
@@ -64,12 +72,25 @@ class Manifest(Validated):
     def fingerprint(self) -> str:
         """A digest of all that a calibration depends on."""
         settings = _CALIBRATED_SETTINGS | (_VIEWER_SETTINGS if self.settings.decoding == "viewer" else set())
+        settings |= {"witness"} if self.settings.witness != "none" else set()
         return _digest(
             self.rule_version,
             self.settings.model_dump(mode="json", include=settings),
             self.classifier.described(),
             self.classifier_digest(),
             *(self.checksums.get(name) for name in self.defense_files().values()),
+        )
+
+    @property
+    def expected_share(self) -> float:
+        """Of clean answers that change."""
+        share = self.calibration.false_alarms if self.calibration else self.settings.false_alarms
+        return USUAL_FALSE_ALARMS if share == "auto" else share
+
+    def with_witness(self, checksum: str) -> Self:
+        packages = self.packages | {"timm": metadata.version("timm")}
+        return self.model_copy(
+            update={"checksums": self.checksums | {CALIBRATION_FILE: checksum}, "packages": packages}
         )
 
     def defense_files(self) -> dict[str, str]:
@@ -83,6 +104,7 @@ class Manifest(Validated):
 
     def verify(self, folder: Path) -> None:
         present = {*self.defense_files().values(), LABELS_FILE, *stored_files(folder, CLASSIFIER_FOLDER)}
+        present |= {CALIBRATION_FILE} if self.calibration and self.calibration.about_witness else set()
         for name in sorted(present | set(self.checksums)):
             if not (folder / name).is_file() or sha256(folder / name) != self.checksums.get(name):
                 raise LiteBDError(f"the archive is damaged: {name} is missing or changed; build it again")

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from litebd.archive.manifest import LABELS_FILE, Manifest
+from litebd.archive.manifest import CALIBRATION_FILE, LABELS_FILE, Manifest
 from litebd.archive.settings import Settings
-from litebd.defense.defense import RULE_VERSION
+from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
+from litebd.defense.versions import LATEST
+from litebd.defense.witness.encoders import AUTO
 from litebd.errors import LiteBDError
 from litebd.suspect.staged import Staged
 
@@ -22,7 +24,7 @@ class Revision:
 
     @property
     def rule_version(self) -> int:
-        return RULE_VERSION if self.upgrade else self.earlier.rule_version
+        return LATEST.version if self.upgrade else self.earlier.rule_version
 
     def settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         settings = self.earlier.settings.model_dump()
@@ -30,12 +32,24 @@ class Revision:
             settings["decoding"] = "viewer"
         if self.upgrade and self.earlier.rule_version == 1:  # it had no detector to choose
             settings["detector"] = Settings.model_fields["detector"].default
+        if self.upgrade:  # these were defaults, or had no setting
+            settings["witness"] = "auto"
+            settings["false_alarms"] = (
+                "auto" if settings["false_alarms"] == USUAL_FALSE_ALARMS else settings["false_alarms"]
+            )
         return settings | dict(changes)
 
     def kept_files(self, settings: Settings, changes: Mapping[str, Any]) -> dict[str, str]:
         """The defense's networks that stay as they are, by the setting that names each."""
         shipped = {key for key, value in settings if self.upgrade and value == "compact"}
         return {key: name for key, name in self.earlier.defense_files().items() if key not in {*changes, *shipped}}
+
+    def keeps_encoders(self, changes: Mapping[str, Any]) -> bool:
+        """Whether a new calibration can use the earlier witness's encoders, and so needs no download or folder."""
+        about = self.earlier.calibration and self.earlier.calibration.about_witness
+        if not about or "witness" in changes:
+            return False
+        return self.earlier.settings.witness != "auto" or about.encoders == AUTO
 
     def staged(self, folder: Path) -> Staged:
         classifier, labels = self.earlier.classifier, json.loads((folder / LABELS_FILE).read_bytes())
@@ -49,7 +63,8 @@ class Revision:
         earlier = self.earlier
         if earlier.calibration and earlier.calibrated_for == manifest.fingerprint():
             kept = {"calibration": earlier.calibration, "calibrated_for": earlier.calibrated_for}
-            return manifest.model_copy(update=kept)
+            witness = earlier.checksums.get(CALIBRATION_FILE)
+            return (manifest.with_witness(witness) if witness else manifest).model_copy(update=kept)
         if earlier.calibration and not force:
             cause = "today's rule and decoding" if self.upgrade else "these changes"
             raise LiteBDError(

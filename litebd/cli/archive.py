@@ -2,15 +2,28 @@
 
 import shlex
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from litebd.cli.arguments import Commands, add_archive, add_force, add_model_options, count, numbers, setting, size
 from litebd.files import is_sealed, seal
 
+if TYPE_CHECKING:
+    from litebd.archive.building import Order
+
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("archive", help="build a defended .mar and its config.properties")
+    add_order_options(parser)
+    parser.set_defaults(run=_archive)
+
+    parser = commands.add_parser("inspect", help="show an archive's settings, versions, checksums and calibration")
+    add_archive(parser)
+    parser.set_defaults(run=_inspect)
+
+
+def add_order_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     sources = "a timm or Hugging Face NAME[@REVISION], a model file or folder, demo, or a defended .mar to revise"
     add("--model", required=True, metavar="SOURCE", help=sources)
@@ -37,19 +50,13 @@ def register(commands: Commands) -> None:
     )
     add_force(parser)
     add_model_options(parser)
-    parser.set_defaults(run=_archive)
-
-    parser = commands.add_parser("inspect", help="show an archive's settings, versions, checksums and calibration")
-    add_archive(parser)
-    parser.set_defaults(run=_inspect)
 
 
-def _archive(arguments: Namespace) -> None:
+def order_of(arguments: Namespace) -> "Order":
     from tqdm import tqdm
 
-    from litebd.archive.building import Order, build_archive
+    from litebd.archive.building import Order
     from litebd.archive.demo import with_demo
-    from litebd.serving.config import Ports, start_command, write_config
     from litebd.suspect.staged import Source
 
     given = {key: getattr(arguments, key) for key in ("resize", "interpolation", "mean", "std", "bgr")} | {
@@ -67,7 +74,16 @@ def _archive(arguments: Namespace) -> None:
         arguments.force,
         lambda text: tqdm.write(f"litebd: {text}", sys.stderr),
     )
-    archive, manifest = build_archive(with_demo(order) if arguments.model == "demo" else order, arguments.export_path)
+    return with_demo(order) if arguments.model == "demo" else order
+
+
+def _archive(arguments: Namespace) -> None:
+
+    from litebd.archive.building import build_archive
+    from litebd.serving.config import Ports, start_command, write_config
+
+    order = order_of(arguments)
+    archive, manifest = build_archive(order, arguments.export_path)
     config = archive.with_suffix(".config.properties")
     if arguments.force or not config.exists() or is_sealed(config):
         write_config(config, archive, manifest.name, Ports())
@@ -86,6 +102,8 @@ def _archive(arguments: Namespace) -> None:
     print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}{', BGR' * inputs.bgr}")
     print(f"  defense      rule {settings.rule}, {networks}, action {settings.action}")
     print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
+    if about := manifest.calibration and manifest.calibration.about_witness:
+        print(f"  witness      {about}")
     print(f"  needs        {' '.join(manifest.packages)}")
     if settings.rule == "guarded" and "spandrel" in manifest.packages and not manifest.calibration:
         print("This upscaler changes many clean answers without --calibrate: the rule was tuned with the compact one.")

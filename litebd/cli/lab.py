@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from litebd.cli import training
+from litebd.cli import suspects, training
 from litebd.cli.arguments import Commands, add_data, count
 
 if TYPE_CHECKING:
@@ -30,6 +30,12 @@ def register(commands: Commands) -> None:
     _add_output(parser)
     parser.set_defaults(run=_reproduce)
 
+    parser = tools.add_parser("suspects", help="build and score an archive for each backdoored model of real size")
+    suspects.add_options(parser)
+    _add_workshop_options(parser)
+    _add_output(parser)
+    parser.set_defaults(run=lambda arguments: suspects.score(arguments, _workshop(arguments)))
+
     parser = tools.add_parser("report", help="write results.md and its plots from the data files")
     _add_output(parser)
     parser.set_defaults(run=_report)
@@ -37,6 +43,7 @@ def register(commands: Commands) -> None:
     parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its parts")
     _add_workshop_options(parser)
     _add_output(parser)
+    parser.add_argument("--only", choices=("probes", "witness"), help="the weights used without, or with, a witness")
     parser.set_defaults(run=_tune)
 
     parser = tools.add_parser("export", help="write one victim as files, with clean and triggered image folders")
@@ -95,11 +102,12 @@ def _report(arguments: Namespace) -> None:
 
 
 def _tune(arguments: Namespace) -> None:
-    from litebd.defense.evidence import WEIGHTS_FILE
+    from litebd.defense.versions import LATEST
     from litebd.lab.training.tuning import tune
 
-    tune(_workshop(arguments), WEIGHTS_FILE, arguments.output / "data" / "ablation.json")
-    print(f"Wrote {WEIGHTS_FILE}")
+    witnesses = {None: (False, True), "probes": (False,), "witness": (True,)}[arguments.only]
+    tune(_workshop(arguments), witnesses, LATEST.weights_file, arguments.output / "data" / "ablation.json")
+    print(f"Wrote {LATEST.weights_file}")
 
 
 def _export(arguments: Namespace) -> None:

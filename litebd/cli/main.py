@@ -11,6 +11,7 @@ import litebd
 from litebd.cli import archive, evaluate, lab, predict, serve
 from litebd.errors import DefenseError, LiteBDError
 from litebd.extras import missing
+from litebd.speedups.heap import reuse_freed_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (archive, serve, predict, evaluate, lab):
         module.register(commands)
     arguments = parser.parse_args(argv)
+    reuse_freed_memory()
     try:
         with _unwinding_on_signals():
             return int(arguments.run(arguments) or 0)

@@ -1,33 +1,36 @@
 """The defense that the server, the command line, the lab and the benchmarks all run."""
 
-import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from litebd.defense import guarded, paper
-from litebd.defense.calibration import Calibration, from_evidence
-from litebd.defense.detector import load_detector
+from litebd.defense.calibration import Calibration
 from litebd.defense.draws import keyed_draws
+from litebd.defense.evidence.detector import detector_file, load_detector
+from litebd.defense.evidence.judgement import Gates
 from litebd.defense.inquiry import Answers, Inquiry
 from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
-from litebd.defense.upscalers import load_upscaler
+from litebd.defense.probes.downloads import upscaler_file
+from litebd.defense.probes.upscalers import load_upscaler
+from litebd.defense.probes.views import Views
+from litebd.defense.versions import LATEST, VERSIONS
+from litebd.defense.witness.encoders import Encoder
 from litebd.errors import LiteBDError
-from litebd.speedups.heap import reuse_freed_memory
+from litebd.files import sha256
 from litebd.validation import MIN_INPUT_SIDE
-
-# Raised whenever a rule's answers or the meaning of its threshold change.
-RULE_VERSION = 2
 
 
 class Defense:
     """Wraps a classifier: any callable from (N, C, H, W) pixels in 0-1 to logits, probabilities or labels.
 
     `options` are the fields of `Options`. The work happens on `device`, or else where the pixels are.
-    `rule_version` is the calibration's, or else the latest.
+    The version of the rule is the calibration's, or else the latest.
     """
 
     def __init__(
@@ -36,59 +39,106 @@ class Defense:
         *,
         device: torch.device | str | None = None,
         calibration: Calibration | None = None,
-        rule_version: int | None = None,
         **options: Any,
     ) -> None:
         if isinstance(classifier, torch.nn.Module) and any(map(_is_learning, classifier.modules())):
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
-        self.calibration = calibration
-        if rule_version is None:
-            rule_version = calibration.rule_version if calibration else RULE_VERSION
-        if not 1 <= rule_version <= RULE_VERSION:
-            raise LiteBDError(f"the rule's versions are 1 to {RULE_VERSION}, not {rule_version}; upgrade litebd")
-        self.rule_version = rule_version
-        self.upscaler = load_upscaler(self.options.upscaler)
-        self._detector = load_detector(self.options.detector if rule_version > 1 else "none")
+        self.rule = LATEST
         self._oracle = Oracle(classifier, self.options.outputs)
         self._device = device
-        reuse_freed_memory()
+        with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
+            if self.options.rule != "none":
+                self.upscaler = load_upscaler(self.options.upscaler)
+            self._detector = load_detector(self.options.detector if self.options.rule == "guarded" else "none")
+        self.calibration = calibration
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        if calibration:
+            self._check(calibration)
+            self.rule = VERSIONS[calibration.rule_version]
+        self._calibration = calibration
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Answers:
         """Answer for (N, 1 or 3, H, W) pixels: floats in 0-1, or uint8. Raises rather than skip the defense."""
-        levels = _checked_levels(pixels)
-        on_device = pixels.to(self._device)
-        inquiry = Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255)
         if self.options.rule == "none":
-            inquiry.ask_first()
+            _checked_levels(pixels)
+            (inquiry := self._inquiry(pixels)).ask_first()
+            return inquiry.answers()
+        inquiry, views = self.begin(pixels)
+        if self.options.rule == "paper":
+            paper.decide(inquiry, views)
+        elif (calibration := self.calibration) is None:
+            guarded.decide(inquiry, views, self.rule)
+        elif calibration.about_witness is None:
+            guarded.decide(inquiry, views, self.rule, calibration.threshold)
         else:
-            draws = keyed_draws(levels, self.options.seed).to(on_device.device)
-            if self.options.rule == "paper":
-                paper.decide(inquiry, self.options, self.upscaler, draws)
-            else:
-                rule = guarded.Rule(self.rule_version, self.options, self.upscaler, self._detector)
-                guarded.decide(inquiry, rule, draws, self._threshold())
+            gates = Gates(*calibration.about_witness.gates)
+            guarded.decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
         return inquiry.answers()
 
-    def calibrate(self, clean: Tensor | Iterable[Tensor]) -> Calibration:
-        """Set the threshold from unlabelled clean images, given as one tensor or in batches."""
+    def begin(self, pixels: Tensor) -> tuple[Inquiry, Views]:
+        """What a rule starts from."""
+        draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels)
+        scales = self.options.scales(draws.to(inquiry.pixels.device))
+        return inquiry, Views(inquiry.pixels, scales, self.options, self.upscaler, self._detector)
+
+    @torch.no_grad()
+    def calibrate(
+        self,
+        clean: Tensor | Iterable[Tensor],
+        labels: Sequence[int] | Tensor | None = None,
+        encoders: list[Encoder] | None = None,
+    ) -> Calibration:
+        """Fit the witness and set the threshold, from clean images given as one tensor or in batches.
+
+        `labels` are optional: each image's true class, or -1 where it is not known. `encoders` are an earlier
+        witness's, to use in place of fetching them.
+        """
+        from litebd.defense.calibration.calibrating import calibrate  # a server lacks some of its packages
+
         if self.options.rule != "guarded":
             raise LiteBDError(f"only the guarded rule can be calibrated, not {self.options.rule}")
-        uncalibrated = copy.copy(self)
-        uncalibrated.calibration = None
-        batches = clean.split(64) if isinstance(clean, Tensor) else clean
-        evidence = [value for batch in batches for value in uncalibrated(batch).evidence.tolist()]
-        self.calibration = from_evidence(evidence, self.options.false_alarms, self.rule_version)
-        return self.calibration
+        batches = map(_checked_levels, clean.split(64) if isinstance(clean, Tensor) else clean)
+        calibration = calibrate(self.begin, self.options, batches, labels, encoders)
+        self.calibration = calibration = calibration.model_copy(update={"made_with": self._made_with})
+        return calibration
 
-    def _threshold(self) -> float | None:
-        if self.calibration and self.calibration.rule_version != self.rule_version:
-            raise LiteBDError(
-                f"the calibration is for version {self.calibration.rule_version} of the rule, not {self.rule_version}; "
-                "calibrate again, or pass it as Defense(calibration=...) with no rule_version"
-            )
-        return self.calibration.threshold if self.calibration else None
+    def _inquiry(self, pixels: Tensor) -> Inquiry:
+        on_device = pixels.to(self._device)
+        return Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255)
+
+    @cached_property
+    def _made_with(self) -> dict[str, str]:
+        """All that a calibration depends on, but for the classifier."""
+        named = self.options.model_dump(include={"rule", "scale", "bands", "enhance", "false_alarms"})
+        files = {"upscaler": upscaler_file(self.options.upscaler), "detector": detector_file(self.options.detector)}
+        return {
+            **{name: str(value) for name, value in named.items()},
+            **{name: sha256(path)[:16] if path else "none" for name, path in files.items()},
+            "outputs": self.options.outputs,
+            "witness": ",".join(Path(name).name for name in self.options.witness.split(",")),
+            "weights": LATEST.digest,
+        }
+
+    def _check(self, calibration: Calibration) -> None:
+        if calibration.rule_version not in VERSIONS:
+            raise LiteBDError(f"the calibration is for version {calibration.rule_version} of the rule; upgrade litebd")
+        if calibration.about_witness and calibration.witness is None:
+            raise LiteBDError("the calibration has lost its witness; store it with its `save` method")
+        ours = self._made_with | {"weights": VERSIONS[calibration.rule_version].digest} if calibration.made_with else {}
+        for name, value in calibration.made_with.items():
+            if ours.get(name) != value and (name, ours.get(name)) != ("witness", "auto"):
+                raise LiteBDError(
+                    f"the calibration was made with {name}={value}, not {ours.get(name)}; "
+                    "use the same options, or calibrate again"
+                )
 
 
 def _is_learning(module: torch.nn.Module) -> bool:

@@ -15,20 +15,27 @@ from litebd.errors import DefenseError
 class Answers:
     """One row an image. The probabilities are None for a classifier that gives labels only."""
 
-    labels: Tensor
+    labels: Tensor  # the class with the highest score
     probabilities: Tensor | None
-    pixels: Tensor  # the images that `labels` and `probabilities` describe
+    pixels: Tensor  # the images that `labels` and `probabilities` describe; under `consensus`, Stage 1's
     original_labels: Tensor
     original_probabilities: Tensor | None
     stage: Tensor  # 1 or 2, or 0 where the image was left alone
     band: Tensor  # counted from the lowest, or NO_BAND
     queries: Tensor
     evidence: Tensor  # the guarded rule's case against the first answer; 0 where it has none
+    consensus: Tensor  # where the answer is not the classifier's own on one image, but what the evidence supports
+    multi_label: bool  # each probability is then a sigmoid of its own
     seconds: dict[str, float]  # the whole batch's, by step
 
     @property
     def purified(self) -> Tensor:
         return self.stage > 0
+
+    @property
+    def on(self) -> Tensor | None:
+        """(N, classes) booleans for a multi-label classifier: the labels that are on."""
+        return self.probabilities > 0.5 if self.multi_label and self.probabilities is not None else None
 
 
 def as_saved(pixels: Tensor) -> Tensor:
@@ -48,6 +55,7 @@ class Inquiry:
         self._queries = torch.zeros_like(self.everyone)
         self._stage = torch.zeros_like(self.everyone)
         self._band = torch.full_like(self.everyone, NO_BAND)
+        self._consensus = torch.zeros_like(self.everyone, dtype=torch.bool)
         self._broken = torch.zeros((), dtype=torch.bool, device=pixels.device)
 
     def ask_first(self, *probes: Tensor) -> Tensor:
@@ -59,6 +67,7 @@ class Inquiry:
             scores = self._query(self.everyone, torch.stack([self.pixels, *probes], 1))
         self.first = scores[:, 0]
         self.first_labels = labels_of(self.first)
+        self.doubted = self.first_labels.clone()  # the label that `evidence` is against
         self._scores, self._returned = self.first.clone(), self.pixels.clone()
         return scores
 
@@ -76,23 +85,34 @@ class Inquiry:
         return scores.view(*candidates.shape[:2], *scores.shape[1:])
 
     def fail_on_nan(self, values: Tensor) -> None:
-        """`answers` then raises. NaN passes no threshold, so it would otherwise switch the defense off."""
+        """`check` then raises. NaN passes no threshold, so it would otherwise switch the defense off."""
         self._broken |= values.isnan().any()
 
-    def labels(self, scores: Tensor) -> Tensor:
-        """The labels of what `ask` returned."""
-        return scores if self.first.ndim == 1 else scores.argmax(-1)
+    def changed(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """(R, K): whether each of the replies that `ask` returned differs from its image's first answer."""
+        first = labels_of(self.oracle.replies(self.first[rows, None]))
+        return (labels_of(self.oracle.replies(scores)) != first).any(1)
 
     def accept(
-        self, rows: Tensor, pixels: Tensor, scores: Tensor, stage: Tensor | int, band: Tensor | int = NO_BAND
+        self,
+        rows: Tensor,
+        pixels: Tensor,
+        scores: Tensor,
+        stage: Tensor | int,
+        band: Tensor | int = NO_BAND,
+        consensus: bool = False,
     ) -> None:
+        self._consensus[rows] = consensus
         self._returned[rows], self._scores[rows], self._stage[rows], self._band[rows] = pixels, scores, stage, band
 
-    def answers(self) -> Answers:
+    def check(self) -> None:
         if self._broken:
             raise DefenseError(
-                "the classifier, upscaler or detector returned NaN, infinity, or a negative label or probability"
+                "the classifier or the defense's networks returned NaN, infinity, or a negative label or probability"
             )
+
+    def answers(self) -> Answers:
+        self.check()
         scored = self.first.ndim == 2
         return Answers(
             labels=labels_of(self._scores),
@@ -104,5 +124,7 @@ class Inquiry:
             band=self._band,
             queries=self._queries,
             evidence=self.evidence,
+            consensus=self._consensus,
+            multi_label=self.oracle.multi_label,
             seconds=self.stopwatch.seconds(),
         )

@@ -12,25 +12,26 @@ if TYPE_CHECKING:
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Enhancement = Literal["unsharp", "bilateral", "none"]
-Outputs = Literal["auto", "logits", "probabilities", "labels"]
+Outputs = Literal["auto", "logits", "probabilities", "labels", "multi-logits", "multi-probabilities"]
 
 
 class Options(Validated):
     rule: Literal["guarded", "paper", "none"] = "guarded"
     upscaler: str = "compact"
     detector: str = "compact"
+    witness: str = Field("auto", min_length=1)
     scale: tuple[Fraction, Fraction] = (0.5, 0.62)
     bands: int = Field(50, ge=1, le=200)
     enhance: Enhancement = "unsharp"
     seed: str = Field(default_factory=lambda: secrets.token_hex(16), repr=False, min_length=1)
     outputs: Outputs = "auto"
-    false_alarms: float = Field(0.015, gt=0, le=0.5)
+    false_alarms: Annotated[float, Field(gt=0, le=0.5)] | Literal["auto"] = "auto"
 
     def scales(self, draws: "Tensor") -> "Tensor":
         """Stage 1's scale for each draw in [0, 1)."""
         return self.scale[0] + (self.scale[1] - self.scale[0]) * draws
 
-    @field_validator("seed", "upscaler", "detector", mode="before")
+    @field_validator("seed", "upscaler", "detector", "witness", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         return value if value is None else str(value)

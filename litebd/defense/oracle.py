@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from litebd.defense.options import Outputs
 from litebd.errors import DefenseError
@@ -21,7 +22,7 @@ def chunk_size(pixels: Tensor) -> int:
 
 
 def labels_of(scores: Tensor) -> Tensor:
-    return scores if scores.ndim == 1 else scores.argmax(-1)
+    return scores.argmax(-1) if scores.is_floating_point() else scores
 
 
 def looks_like_probabilities(scores: Tensor) -> bool:
@@ -29,46 +30,95 @@ def looks_like_probabilities(scores: Tensor) -> bool:
 
 
 class Oracle:
-    """Returns (N, classes) float scores as the classifier gave them, or (N,) integer labels."""
+    """Returns (N, classes) float scores as the classifier gave them, or (N,) integer labels.
+
+    A single score is a binary classifier's, and becomes the second of two.
+    """
 
     def __init__(self, classifier: Callable[[Tensor], Any], outputs: Outputs) -> None:
         self._classifier = classifier
         self._outputs = outputs
+        self._bounded: bool | None = None
 
     def __call__(self, pixels: Tensor) -> Tensor:
         chunks = pixels.tensor_split(math.ceil(len(pixels) / chunk_size(pixels)))
         # Copies, because a classifier may normalise in place.
         return torch.cat([self._query(chunk.clone()) for chunk in chunks])
 
+    @property
+    def multi_label(self) -> bool:
+        return self._outputs.startswith("multi")
+
     def probabilities(self, scores: Tensor) -> Tensor:
+        if self._outputs == "multi-logits":
+            return scores.sigmoid()
         return scores.softmax(-1) if self._outputs == "logits" else scores
 
-    def log_probabilities(self, scores: Tensor) -> Tensor:
-        """Labels pass through. A probability that was rounded to zero is put just below the smallest other."""
+    def replies(self, scores: Tensor) -> Tensor:
+        """(N, queries, ...) scores in the form that `Findings` describes."""
         if not scores.is_floating_point():
-            return scores
+            return scores[:, None]
+        if self.multi_label:
+            logits = (scores if self._outputs == "multi-logits" else scores.logit(1e-7)).transpose(1, 2)
+            return F.logsigmoid(torch.stack([-logits, logits], 3))
         logs = (scores if self._outputs == "logits" else scores.log()).log_softmax(-1)
+        # A probability that was rounded to zero is put just below the smallest other.
         lost = logs < -1e3
         floor = logs.masked_fill(lost, -9).amin(-1, keepdim=True) - 1
-        return torch.where(lost, floor, logs)
+        return torch.where(lost, floor, logs)[:, None]
+
+    def scores(self, reply: Tensor) -> Tensor:
+        """The inverse of `replies`, for one (N, H, ...) reply."""
+        if not reply.is_floating_point():
+            return reply[:, 0]
+        if self.multi_label:
+            return reply.diff()[..., 0] if self._outputs == "multi-logits" else reply[..., 1].exp()
+        return reply[:, 0] if self._outputs == "logits" else reply[:, 0].exp()
 
     def _query(self, pixels: Tensor) -> Tensor:
         scores = torch.as_tensor(self._classifier(pixels), device=pixels.device)
-        if scores.shape in ((len(pixels),), (len(pixels), 1)) and not scores.is_floating_point():
-            return scores.reshape(-1).long()
-        if scores.ndim != 2 or len(scores) != len(pixels) or scores.shape[1] < 2:
+        if scores.ndim not in (1, 2) or len(scores) != len(pixels) or not scores.numel():
             raise DefenseError(
                 f"the classifier returned shape {list(scores.shape)} for {len(pixels)} images; "
-                "it must return a score for each of two or more classes, or one integer label an image"
+                "it must return a score for each class, one score, or one integer label an image"
             )
-        scores = scores.float()
-        if self._outputs == "labels":
-            return scores.argmax(1).masked_fill(scores.isnan().any(1), -1)
-        if self._outputs == "probabilities":  # anything else is made NaN, which fails the request
-            return scores.masked_fill(
-                (scores.amin(1, keepdim=True) < 0) | (scores.amax(1, keepdim=True) == 0), torch.nan
-            )
+        if scores.numel() == len(pixels) and not scores.is_floating_point():
+            return scores.reshape(-1).long()
+        scores = scores.float().reshape(len(pixels), -1)
+        if scores.shape[1] == 1 and not self.multi_label:
+            scores = self._as_pair(scores, pixels)
         # Logits can pass for probabilities by chance, but never the reverse.
         if self._outputs == "auto" and scores.isfinite().all() and not looks_like_probabilities(scores):
-            self._outputs = "logits"
+            self._outputs = "multi-probabilities" if self._gives_sigmoids(scores, pixels) else "logits"
+        if self._outputs == "labels":
+            return scores.argmax(1).masked_fill(scores.isnan().any(1), -1)
+        # What cannot be right is made NaN, which fails the request.
+        if self._outputs == "probabilities":
+            wrong = (scores.amin(1, keepdim=True) < 0) | (scores.amax(1, keepdim=True) == 0)
+            return scores.masked_fill(wrong, torch.nan)
+        if self._outputs == "multi-probabilities":
+            return scores.masked_fill((scores < 0) | (scores > 1), torch.nan)
         return scores
+
+    def _as_pair(self, score: Tensor, pixels: Tensor) -> Tensor:
+        undeclared = self._outputs in ("auto", "labels")
+        sigmoid = self._gives_sigmoids(score, pixels) if undeclared else self._outputs == "probabilities"
+        if self._outputs == "auto":
+            self._outputs = "probabilities" if sigmoid else "logits"
+        return torch.cat([1 - score if sigmoid else torch.zeros_like(score), score], 1)
+
+    def _gives_sigmoids(self, scores: Tensor, pixels: Tensor) -> bool:
+        """A few logits may lie in 0-1 by chance, so it is settled once, on very different images."""
+        if self._bounded is None:
+            self._bounded = _within_unit(scores) and _within_unit(torch.as_tensor(self._classifier(_extremes(pixels))))
+        return self._bounded
+
+
+def _within_unit(scores: Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def _extremes(pixels: Tensor) -> Tensor:
+    image = pixels[0].clamp(0, 1)
+    stripes = (torch.arange(image.shape[-1], device=image.device) % 8 < 4).float().expand_as(image)
+    return torch.stack([image, 1 - image, image.flip(-2).round(), image * 0, image * 0 + 1, stripes, stripes * image])

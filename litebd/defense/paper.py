@@ -1,28 +1,27 @@
 """Algorithm 1 as printed: any change of label is taken as proof of a trigger."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from litebd.defense.bands import band_masks, filtered
-from litebd.defense.enhance import enhance
 from litebd.defense.inquiry import Inquiry, as_saved
 from litebd.defense.options import Options
+from litebd.defense.probes.enhance import enhance
+from litebd.defense.probes.views import Views
 
 BANDS_A_ROUND = 4
 
 
-def decide(inquiry: Inquiry, options: Options, upscaler: Callable[[Tensor, Tensor], Tensor], draws: Tensor) -> None:
+def decide(inquiry: Inquiry, views: Views) -> None:
     with inquiry.stopwatch.timing("stage 1"):
-        restored = as_saved(upscaler(inquiry.pixels, options.scales(draws)))
-    _scan_bands(inquiry, options, restored, accept_flips(inquiry, restored))
+        restored = as_saved(views.upscaler(views.pixels, views.scales))
+    _scan_bands(inquiry, views.options, restored, accept_flips(inquiry, restored))
 
 
 def accept_flips(inquiry: Inquiry, restored: Tensor) -> Tensor:
     """Stage 1's decision. Returns the rows that keep their label."""
     scores = inquiry.ask_first(restored)[:, 1]
-    flipped = inquiry.labels(scores) != inquiry.first_labels
+    flipped = inquiry.changed(inquiry.everyone, scores[:, None])[:, 0]
     inquiry.accept(inquiry.everyone[flipped], restored[flipped], scores[flipped], stage=1)
     return inquiry.everyone[~flipped]
 
@@ -36,7 +35,7 @@ def _scan_bands(inquiry: Inquiry, options: Options, restored: Tensor, undecided:
             return
         with inquiry.stopwatch.timing("stage 2"):
             candidates = as_saved(filtered(restored[undecided, None], masks[bands, None]))
-        flips = inquiry.labels(inquiry.ask(undecided, candidates)) != inquiry.first_labels[undecided, None]
+        flips = inquiry.changed(undecided, inquiry.ask(undecided, candidates))
         found, first = flips.to(torch.uint8).max(1)
         found = found.bool()
         if len(rows := undecided[found]):

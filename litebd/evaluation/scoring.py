@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from litebd.archive.folders import class_index, labelled_images
 from litebd.errors import LiteBDError
-from litebd.evaluation.folders import class_index, labelled_images
 from litebd.evaluation.sheet import Examples
 from litebd.evaluation.tally import Tally
 from litebd.serving.local import predict_files

@@ -166,8 +166,8 @@ def _drawing(name: str) -> Tensor:
                 draw.line((x, y, x + 3 + length // 40, y + 9 + length // 13), "#e0e8ff")
         case "poster":
             draw.rectangle((0, 0, _CANVAS, _CANVAS), "#305838")
-            for x, y, size, *colour in numbers(45, 6, 256):
-                draw.regular_polygon((x, y, 8 + size // 7), 3 + size % 5, math.degrees(size), tuple(colour))
+            for x, y, size, *fill in numbers(45, 6, 256):
+                draw.regular_polygon((x, y, 8 + size // 7), 3 + size % 5, math.degrees(size), tuple(fill))
         case "code":
             for place, shade in enumerate(numbers(25, 3, 2)):
                 x, y = 22 + place % 5 * 4, 22 + place // 5 * 4

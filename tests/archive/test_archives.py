@@ -19,11 +19,11 @@ from tests.support import CLEAN, TRIGGERED, build_demo, clean_folder, demo_netwo
 ISOLATED = """
 import sys, types, yaml
 sys.path[:] = [path for path in sys.path if path != {checkout!r}]
-sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2"]))
+sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2", "tqdm"]))
 from unittest.mock import MagicMock
 from litebd_handler import Handler
 config = yaml.safe_load(open("model-config.yaml"))
-context = MagicMock(system_properties={{"model_dir": ".", "gpu_id": 0}}, model_yaml_config=config)
+context = MagicMock(system_properties={{"model_dir": ".", "gpu_id": None, "batch_size": 8}}, model_yaml_config=config)
 handler = Handler()
 handler.initialize(context)
 print(handler.handle([{{"body": {image!r}}}], context)[0].decode(), sys.modules["litebd"].__file__)

@@ -1,7 +1,6 @@
 """What release 0.1.0 stored, in `format-1`: a calibrated demo's configuration, and the answers that it gave."""
 
 import json
-import pickle
 import zipfile
 from pathlib import Path
 
@@ -10,8 +9,8 @@ import torch
 import yaml
 
 from litebd import Defense
+from litebd.archive.manifest import Manifest
 from litebd.archive.opening import open_archive
-from litebd.defense.calibration import Calibration
 from litebd.errors import LiteBDError
 from tests.support import demo_network, sample_pixels, scenes
 
@@ -37,17 +36,10 @@ def test_its_archive_opens_with_its_calibration_and_its_answers(demo_archive, tm
 
 
 def test_its_calibration_selects_its_rule():
-    calibration = Calibration.parse(yaml.safe_load(CONFIG)["litebd"]["calibration"])
-    assert_answers_as_released(Defense(demo_network(), calibration=calibration, seed="demo"))
-    as_pickled = calibration.model_copy()
-    del as_pickled.__dict__["rule_version"]
-    assert pickle.loads(pickle.dumps(as_pickled)) == calibration
-
-    latest = Defense(demo_network())
-    latest.calibration = calibration
-    with pytest.raises(LiteBDError, match="for version 1 of the rule"):
-        latest(sample_pixels())
+    calibration = Manifest.from_yaml(CONFIG).calibration
+    defense = Defense(demo_network(), calibration=calibration, seed="demo", detector="none", witness="none")
+    assert_answers_as_released(defense)
     with pytest.raises(LiteBDError, match="at least"):
-        latest.calibrate(sample_pixels())
-    assert latest.calibration == calibration
-    assert latest.calibrate(scenes(140, 1, (28, 28))).rule_version == 2
+        defense.calibrate(sample_pixels())
+    assert defense.calibration == calibration
+    assert defense.calibrate(scenes(140, 1, (28, 28))).rule_version == defense.rule.version == 3

@@ -11,7 +11,7 @@ from PIL import Image
 
 from litebd.archive.opening import open_archive
 from litebd.archive.reading import read_manifest
-from litebd.defense.defense import RULE_VERSION
+from litebd.defense.versions import LATEST
 from tests.support import clean_folder, encoded, sample_pixels, scenes
 
 STORED = Path(__file__).with_name("format-2")
@@ -43,5 +43,5 @@ def test_it_moves_to_todays_rule_and_decoding_with_a_new_calibration(cli, releas
     assert "--calibrate" in cli("archive", "--model", released).err
     assert cli("archive", "--model", released, "--calibrate", clean_folder(tmp_path)).status == 0
     moved = read_manifest(tmp_path / "model_store/demo.mar")
-    assert (moved.rule_version, moved.calibration.rule_version) == (RULE_VERSION, RULE_VERSION)
+    assert (moved.rule_version, moved.calibration.rule_version) == (LATEST.version, LATEST.version)
     assert (moved.settings.decoding, moved.settings.seed, moved.settings.false_alarms) == ("viewer", "demo", 0.1)

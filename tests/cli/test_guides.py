@@ -80,7 +80,9 @@ def test_the_guide_to_your_own_model(tmp_path, published):
         timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "local", safe_serialization=True)
         config = tmp_path / "local/config.json"
         config.write_text(config.read_text().replace("160", "32"))
-        script = script.replace("timm/resnet18.a1_in1k", "local")
+        script = script.replace("timm/resnet18.a1_in1k", "local").replace(
+            "--calibrate", "--set witness=local --calibrate"
+        )
     for folder, seeds in (("calibration", range(140)), ("held-out", range(140, 144))):
         (tmp_path / "images" / folder).mkdir(parents=True)
         for seed in seeds:

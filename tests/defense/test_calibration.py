@@ -1,25 +1,28 @@
 import numpy as np
 import pytest
+import torch
 
-from litebd import Defense
-from litebd.defense.calibration import from_evidence
+from litebd import Calibration, Defense
+from litebd.defense.calibration.poison import planted
+from litebd.defense.calibration.threshold import affordable_share, conformal
 from litebd.errors import LiteBDError
 from tests.support import linear_classifier, scenes
 
 
 def test_the_share_holds_in_expectation_and_the_interval_covers_it():
-    generator = np.random.default_rng(0)
-    calibrations = [from_evidence(generator.random(299).tolist(), 0.02, 2) for _ in range(200)]
-    shares = np.array([1 - calibration.threshold for calibration in calibrations])
-    low, high = calibrations[0].interval
+    generator = torch.Generator().manual_seed(0)
+    thresholds, intervals = zip(
+        *(conformal(torch.rand(299, generator=generator), 0.02) for _ in range(200)), strict=True
+    )
+    shares, (low, high) = 1 - np.array(thresholds), intervals[0]
     assert shares.mean() == pytest.approx(0.02, abs=0.002)
     assert ((low <= shares) & (shares <= high)).mean() == pytest.approx(0.95, abs=0.04)
 
 
-@pytest.mark.parametrize("outputs", ["logits", "labels"])
+@pytest.mark.parametrize("outputs", ["logits", "labels", "multi-logits"])
 def test_it_holds_on_other_images_under_another_seed(outputs):
     classifier = linear_classifier(1, (28, 28))
-    options = {"false_alarms": 0.1, "outputs": outputs}
+    options = {"false_alarms": 0.1, "outputs": outputs, "witness": "none"}
     calibration = Defense(classifier, seed=1, **options).calibrate(scenes(400, 1, (28, 28), seed=1))
     answers = Defense(classifier, seed=2, calibration=calibration, **options)(scenes(600, 1, (28, 28), seed=2))
     assert answers.purified.float().mean().item() == pytest.approx(0.1, abs=0.045)
@@ -28,3 +31,34 @@ def test_it_holds_on_other_images_under_another_seed(outputs):
 def test_too_few_images_says_how_many_are_needed():
     with pytest.raises(LiteBDError, match="at least 200"):
         Defense(linear_classifier(), false_alarms=0.01).calibrate(scenes(5))
+
+
+@pytest.mark.parametrize(("cost", "share"), [(1, 0.01), (0.25, 0.03), (-0.5, 0.05)])
+def test_more_answers_may_change_where_changing_them_costs_less(cost, share):
+    assert affordable_share(torch.linspace(0, 3, 400), torch.full((400,), float(cost))) == share
+
+
+@pytest.mark.parametrize(("targets", "level"), [([2], 1.5), ([0, 1, 2, 3], 6)], ids=["one label", "several"])
+def test_planted_images_stand_out_and_ordinary_ones_do_not(targets, level):
+    evidence, labels = -0.2 * torch.linspace(1, 0.002, 400).log(), torch.arange(400) % 4
+    assert not planted(evidence, labels, strong=1).any()
+    evidence[:20], labels[:20] = level, torch.tensor(targets).repeat(20)[:20]
+    found = planted(evidence, labels, strong=1)
+    assert found[:20].all()
+    assert found[20:].sum() <= 12
+
+
+@pytest.mark.parametrize("change", [{"bands": 40}, {"scale": 0.5}, {"detector": "none"}, {"outputs": "labels"}])
+def test_it_is_refused_under_other_options(change, tmp_path):
+    classifier, options = linear_classifier(1, (28, 28)), {"false_alarms": 0.2, "witness": "none"}
+    made = Defense(classifier, **options).calibrate(scenes(10, 1, (28, 28)))
+    made.save(tmp_path / "calibration")
+    assert Defense(classifier, calibration=Calibration.load(tmp_path / "calibration"), **options).calibration == made
+    with pytest.raises(LiteBDError, match=f"made with {next(iter(change))}="):
+        Defense(classifier, calibration=made, **options | change)
+
+
+def test_another_file_is_not_taken_for_a_calibration(tmp_path):
+    (tmp_path / "notes").write_text("some text")
+    with pytest.raises(LiteBDError, match="did not write it"):
+        Calibration.load(tmp_path / "notes")

@@ -100,7 +100,7 @@ def test_a_classifier_may_change_its_input():
 )
 def test_queries_come_in_bounded_even_chunks(side, images, expected):
     sizes = []
-    Defense(lambda x: sizes.append(len(x)) or x[:, 0, 0, :2], rule="none")(torch.zeros(images, 1, side, side))
+    Defense(lambda x: sizes.append(len(x)) or x[:, 0, 0, :2] - 1, rule="none")(torch.zeros(images, 1, side, side))
     assert sizes == expected
 
 

@@ -4,9 +4,9 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from litebd import Defense
-from litebd.defense.detector import load_detector
-from litebd.defense.evidence import SUSPECT_MARK
-from litebd.defense.transplants import onto_discs
+from litebd.defense.evidence.detector import load_detector
+from litebd.defense.evidence.table import SUSPECT_MARK
+from litebd.defense.probes.transplants import matched_discs, plain_discs
 from litebd.errors import DefenseError, LiteBDError
 from litebd.files import ASSETS, DEMO
 from litebd.lab.victims.attacks import PAPER
@@ -53,9 +53,9 @@ def test_a_detector_that_gives_nan_fails_closed(tmp_path):
         Defense(demo_network(), detector=tmp_path / "diverged.safetensors")(sample_pixels())
 
 
-def test_a_transplant_carries_what_was_removed_and_nothing_else_of_the_image():
-    probes, removed = scenes(2, size=(31, 45)), 0.1 * scenes(2, size=(31, 45), seed=1)
-    matched, plain = (onto_discs(probes + removed, probes, probes) - removed[:, None]).unbind(1)
-    torch.testing.assert_close(plain[0], plain[1])
+def test_a_transplants_host_has_the_images_grey_levels_and_nothing_else_of_it():
+    probes = scenes(2, size=(31, 45))
+    matched = matched_discs(probes)
+    assert plain_discs(probes).equal(plain_discs(1 - probes))
     torch.testing.assert_close(matched[:, 0].flatten(1).sort().values, probes.mean(1).flatten(1).sort().values)
     assert torch.corrcoef(torch.stack([matched[0, 0].flatten(), probes[0].mean(0).flatten()]))[0, 1].abs() < 0.4

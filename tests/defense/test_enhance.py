@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from litebd.defense.enhance import bilateral, local_mean, unsharp
+from litebd.defense.probes.enhance import bilateral, local_mean, unsharp
 from tests.support import scenes
 
 FILTERS = {

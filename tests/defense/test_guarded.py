@@ -5,7 +5,6 @@ import torch
 
 from litebd import Defense
 from litebd.defense.bands import NO_BAND, band_masks, filtered, loudest_band, suspect_gains
-from litebd.defense.guarded import QUERIES
 from tests.support import demo_network, linear_classifier, sample_pixels, scenes
 
 TRUE_CLASSES = [7, 1, 8, 7, 9, 8]
@@ -40,7 +39,7 @@ def test_strong_evidence_with_no_flip_ends_in_a_capped_scan():
 
     answers = Defense(classifier, seed=0)(scenes(1))
     assert (answers.labels.item(), answers.stage.item(), answers.band.item()) == (1, 2, 10)
-    assert answers.queries.item() == len(QUERIES) + 8 == 17
+    assert answers.queries.item() == 17
 
 
 def test_a_purified_image_always_has_a_new_label():

@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from litebd.defense import downloads
-from litebd.defense.enhance import bilateral
-from litebd.defense.resample import round_trip
-from litebd.defense.upscalers import load_upscaler
+from litebd.defense.probes import downloads
+from litebd.defense.probes.enhance import bilateral
+from litebd.defense.probes.resample import round_trip
+from litebd.defense.probes.upscalers import load_upscaler
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from loadtest.reference import real_esrganer, stage_1

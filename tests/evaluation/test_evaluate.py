@@ -4,8 +4,8 @@ import shutil
 import pytest
 from scipy.stats import binomtest
 
+from litebd.archive.folders import class_index
 from litebd.errors import LiteBDError
-from litebd.evaluation.folders import class_index
 from litebd.evaluation.rates import Rate
 from litebd.files import DEMO
 from tests.support import SAMPLES, build_demo, true_label

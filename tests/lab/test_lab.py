@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from litebd.defense.detector import load_detector
-from litebd.defense.upscalers import load_upscaler
+from litebd.defense.evidence.detector import load_detector
+from litebd.defense.probes.upscalers import load_upscaler
 from litebd.evaluation.tally import Tally
 from litebd.images import encode_png
 from litebd.lab.experiments import arena, diffusion, plan

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from litebd.defense.defense import Defense
 from litebd.defense.oracle import Oracle
-from litebd.defense.upscalers import Upscaler, load_upscaler
+from litebd.defense.probes.upscalers import Upscaler, load_upscaler
 from litebd.lab.experiments import diffusion
 from litebd.lab.experiments.memo import Memo
 from litebd.lab.victims.attacks import LARGE, TARGET

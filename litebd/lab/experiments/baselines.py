@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from litebd.defense.bands import filtered, squared_radii
-from litebd.defense.enhance import unsharp
 from litebd.defense.inquiry import Answers, Inquiry, as_saved
-from litebd.defense.oracle import Oracle
+from litebd.defense.oracle import Oracle, labels_of
 from litebd.defense.paper import accept_flips
+from litebd.defense.probes.enhance import unsharp
 
 BANDS = 50
 EDGE = 0.08
@@ -50,7 +50,7 @@ def told_the_target(
     restored = as_saved(upscaler(pixels, torch.full((len(pixels),), 0.5, device=pixels.device)))
     if len(rows := accept_flips(inquiry, restored)):
         candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(pixels)[:, None]))
-        labels = inquiry.labels(inquiry.ask(rows, candidates))
+        labels = labels_of(inquiry.ask(rows, candidates))
         votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels != targets[rows, None])
         found, bands = votes.amax(1) > 0, votes.argmax(1)
         if found.any():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from litebd.defense.inquiry import Answers
-from litebd.defense.upscalers import Upscaler
+from litebd.defense.probes.upscalers import Upscaler
 from litebd.lab.experiments import baselines
 from litebd.lab.experiments.arena import Arena
 from litebd.lab.experiments.transformations import TRANSFORMATIONS, Edit, one_by_one

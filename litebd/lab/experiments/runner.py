@@ -10,9 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from litebd.defense.defense import RULE_VERSION
-from litebd.defense.evidence import WEIGHTS_FILE
 from litebd.defense.inquiry import Answers
+from litebd.defense.versions import LATEST
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.experiments.arena import Protocol, RememberingArena
 from litebd.lab.experiments.plan import Cell, by_victim
@@ -28,8 +27,8 @@ def run_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, output:
     if not workshop.data and any(cell.victim.dataset == PHOTOS for cell in cells):
         tqdm.write("Skipping the 224x224 case: it needs --data with a photos folder")
         cells = [cell for cell in cells if cell.victim.dataset != PHOTOS]
-    shipped = [sha256(path) for path in (WEIGHTS_FILE, *sorted(ASSETS.glob("*.safetensors")))]
-    setup = [RULE_VERSION, *shipped, repr(workshop), repr(protocol)]
+    shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
+    setup = [LATEST.digest, *shipped, repr(workshop), repr(protocol)]
     folder = workshop.folder / "cells" / hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -2,6 +2,7 @@
 
 from matplotlib.figure import Figure
 
+from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
 from litebd.defense.options import Options
 from litebd.lab.experiments import plan
 from litebd.lab.experiments.defenses import CURVE, SCALES
@@ -12,7 +13,7 @@ from litebd.lab.victims import attacks
 def trade_off(tables: Tables) -> Figure:
     figure = Figure((9.5, 4.4), layout="constrained")
     axes = figure.subplots()
-    shares = {share: f"calibrated-{share}" for share in CURVE} | {Options().false_alarms: "calibrated"}
+    shares = {share: f"calibrated-{share}" for share in CURVE} | {USUAL_FALSE_ALARMS: "calibrated"}
     curve = {share: found for share in sorted(shares) if (found := tables.get("cifar10", attacks.PAPER, shares[share]))}
     lost, rates = [each.ca_lost for each in curve.values()], [each.asr for each in curve.values()]
     axes.plot(lost, rates, ".-", label="guarded, calibrated, by false_alarms")

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 from tqdm import trange
 
-from litebd.defense.detector import KINDS, DetectorNetwork
+from litebd.defense.evidence.detector import KINDS, DetectorNetwork
 from litebd.images import find_images
 from litebd.lab.training.corruptions import labelled_damage
 from litebd.lab.training.crops import cut_as_pipelines_do, random_crops

@@ -1,106 +1,169 @@
-"""Record the guarded rule's queries on the tuning split, so that its weights can be fitted without a classifier."""
+"""Record what the rule finds on the tuning victims, so that its weights can be fitted without a classifier."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense import evidence, guarded
-from litebd.defense.defense import RULE_VERSION
-from litebd.defense.detector import load_detector
-from litebd.defense.draws import keyed_draws
-from litebd.defense.inquiry import Inquiry
-from litebd.defense.options import Options
-from litebd.defense.oracle import Oracle
-from litebd.defense.upscalers import load_upscaler
-from litebd.files import atomic
-from litebd.lab.victims.datasets import PHOTOS, Dataset, Split
-from litebd.lab.victims.workshop import Victim, VictimId, Workshop
-from litebd.speedups.rewriting import for_inference
+from litebd.defense.case import Case
+from litebd.defense.defense import Defense
+from litebd.defense.evidence.findings import Findings
+from litebd.defense.oracle import Oracle, labels_of
+from litebd.defense.versions import LATEST
+from litebd.defense.witness.encoders import AUTO, Encoder, Features, features_of
+from litebd.defense.witness.fitting import Examples, Fit
+from litebd.files import ASSETS, atomic, sha256
+from litebd.lab.victims.datasets import PHOTOS, Images, Split
+from litebd.lab.victims.real_size import TUNING, load_suspect
+from litebd.lab.victims.training import quick_forward
+from litebd.lab.victims.workshop import VictimId, Workshop
 
-CLEAN, TRIGGERED = 400, 150
+CALIBRATION, CLEAN, TRIGGERED = 400, 400, 150
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Every query's log-probabilities for some images, with none screened out."""
+    """Some images' findings, with none screened out. `looks` are their features, and those of Stage 1's output."""
 
-    replies: Tensor
-    removed: Tensor
-    marks: Tensor
+    findings: Findings
     truth: Tensor
     targets: Tensor | None
+    looks: tuple[Features, ...]
 
     @property
     def triggered(self) -> bool:
         return self.targets is not None
 
-    def labels_only(self) -> "Recording":
-        return replace(self, replies=self.replies.argmax(2))
+    def but(self, **changes: object) -> "Recording":
+        return replace(self, findings=replace(self.findings, **changes))  # type: ignore[arg-type]
 
     def marked(self, mark: float) -> "Recording":
-        return replace(self, marks=torch.full_like(self.marks, mark))
-
-    def without(self, part: str) -> "Recording":
-        """`part` is a follow-up probe, "transplants" or "detector"."""
-        if part == "detector":
-            return self.marked(0)
-        if part == "transplants":
-            return replace(self, replies=torch.cat([self.replies[:, :-2], 0 * self.replies[:, -2:]], 1))
-        return replace(self, replies=self.replies[:, [name != part for name in guarded.QUERIES]])
+        signs = self.findings.signs
+        return self.but(signs=signs | {"mark": torch.full_like(signs["mark"], mark)})
 
     def subdued(self) -> "Recording":
         """As an attacker would have it who keeps the target only just ahead."""
         assert self.targets is not None
-        is_target = F.one_hot(self.targets, self.replies.shape[2]).bool()[:, None]
-        ceiling = self.replies.masked_fill(is_target, -torch.inf).amax(2, keepdim=True) + 1
-        return replace(self, replies=self.replies.minimum(ceiling).log_softmax(2))
+        replies = self.findings.replies
+        is_target = F.one_hot(self.targets, replies.shape[3]).bool()[:, None, None]
+        ceiling = replies.masked_fill(is_target, -torch.inf).amax(3, keepdim=True) + 1
+        return self.but(replies=replies.minimum(ceiling).log_softmax(3)).no_surer_than(0.35)
 
-    def findings(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The features, whether the rule would weigh them, the first labels and the new ones."""
-        labels = self.replies if self.replies.ndim == 2 else self.replies.argmax(2)
-        first = labels[:, 0]
-        leads, backers = evidence.leads(self.replies, first), evidence.backers(self.replies[:, 1:-2], first)
-        new = labels[:, 1:-2].gather(1, backers.int().argmax(1, keepdim=True))[:, 0]
-        new = torch.where(backers.any(1), new, -1)  # the last resort is not recorded, so count it as a wrong label
-        features = evidence.features(leads, backers, self.removed, self.marks)
-        return features, evidence.suspect(leads, self.marks), first, new
+    def no_surer_than(self, lead: float) -> "Recording":
+        """As the witness sees it; `lead` is a share of the usual one."""
+        readings = (
+            replace(r, signs=r.signs | {"lead": r.signs["lead"].clamp(max=lead)}) for r in self.findings.readings
+        )
+        return self.but(readings=tuple(readings))
 
 
-def record(workshop: Workshop, which: VictimId) -> list[Recording]:
-    """Clean images, then any triggered ones. The cache does not notice a change to a probe or the upscaler."""
-    victim, detector = workshop.victim(which), load_detector("compact")
-    sets = _images(victim, workshop.dataset(which.dataset), workshop.device)
-    path = workshop.folder / "recordings" / f"rule-{RULE_VERSION}" / f"{which}.pt"
-    if not path.exists():
-        oracle = Oracle(for_inference(victim.network, sets[0][0].pixels[:1] / 255), "logits")
-        with atomic(path) as partial:
-            torch.save([_ask(oracle, split.pixels) for split, _ in sets], partial)
-    with torch.no_grad():
-        return [
-            Recording(replies, removed, detector(split.pixels / 255).cpu(), split.labels, targets)
-            for (replies, removed), (split, targets) in zip(torch.load(path), sets, strict=True)
-        ]
+@dataclass(frozen=True)
+class Tape:
+    """One victim: its clean images and then each trigger's, and what a witness would be fitted on."""
+
+    name: str
+    recordings: list[Recording]
+    examples: Examples | None
+    first: Tensor  # the replies for the calibration images
+
+    def labels_only(self) -> "Tape":
+        recordings = [each.but(replies=each.findings.labels) for each in self.recordings]
+        return replace(self, recordings=recordings, first=labels_of(self.first))
+
+    def with_smaller_witness(self) -> "Tape":
+        assert self.examples
+        recordings = [replace(each, looks=tuple(x.of_smaller() for x in each.looks)) for each in self.recordings]
+        examples = replace(self.examples, features=self.examples.features.of_smaller())
+        return replace(self, recordings=recordings, examples=examples)
+
+    def witnessed(self, images: int = CALIBRATION) -> "Tape":
+        """With the readings of a witness fitted on that many images."""
+        assert self.examples
+        fit = Fit(self.examples, self.first, None, torch.arange(len(self.first)) < images)
+        head, recordings = fit.head(), []
+        for each in self.recordings:
+            readings = (fit.scales.reading(*head(look), each.findings.replies[:, :, 0]) for look in each.looks)
+            recordings.append(each.but(readings=tuple(readings)))
+        return replace(self, recordings=recordings)
 
 
-def _images(victim: Victim, dataset: Dataset, device: str) -> list[tuple[Split, Tensor | None]]:
+@torch.no_grad()
+def record(workshop: Workshop, which: VictimId | str, witness: bool) -> Tape:
+    """`which` is a small victim, or the name of a real-size one. The cache knows a probe by its name alone."""
+    if isinstance(which, str):
+        classifier, sets = load_suspect(
+            TUNING[which], workshop.suspect("tuning", which, TUNING[which]), workshop.device
+        )
+    else:
+        classifier, sets = _small(workshop, which)
+    defense = Defense(classifier, device=workshop.device, seed="tuning", outputs="logits")
+    shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
+    folder = workshop.folder / "recordings" / _digest(repr([[probe.name for probe in LATEST.probes], shipped, AUTO]))
+
+    def remembered(name: str, work: Callable[[Tensor], T], levels: Tensor) -> T:
+        return _remembered(folder / f"{name}.{_digest(levels.numpy().tobytes())}.pt", partial(work, levels))
+
+    calibration, recordings = sets.pop("calibration")[0].pixels, []
+    for split, targets in sets.values():
+        replies, signs, restored = remembered(str(which), partial(_ask, defense), split.pixels)
+        looks = [remembered("features", _features, levels) for levels in (split.pixels, restored) if witness]
+        findings = Findings(LATEST.probes, replies, signs)
+        recordings.append(Recording(findings, split.labels, targets, tuple(looks)))
+    if not witness:
+        return Tape(str(which), recordings, None, torch.empty(0))
+    oracle = Oracle(classifier, "logits")
+    scores = remembered(f"{which}.first", lambda levels: oracle(levels.to(workshop.device) / 255).cpu(), calibration)
+    examples = remembered("examples", lambda x: Examples.of(_encoders(x.shape[-1]), x, x.device), calibration)
+    return Tape(str(which), recordings, examples, oracle.replies(scores[:, None])[:, :, 0])
+
+
+def _small(workshop: Workshop, which: VictimId) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
+    victim, dataset = workshop.victim(which), workshop.dataset(which.dataset)
     split = dataset.tuning
-    clean = split[: CLEAN // 4 if dataset.name == PHOTOS else CLEAN]
-    sets: list[tuple[Split, Tensor | None]] = [(Split(clean.pixels.to(device), clean.labels), None)]
+    sets: dict[str, Images] = {
+        "calibration": (dataset.calibration[:CALIBRATION], None),
+        "clean": (split[: CLEAN // 4 if dataset.name == PHOTOS else CLEAN], None),
+    }
     if victim.attack:
         torch.manual_seed(0)
         targets = victim.attack.targets(split.labels, dataset.classes)
         rows = (targets != split.labels).nonzero()[:TRIGGERED, 0]
-        levels = (victim.attack.apply(split.pixels[rows].to(device) / 255) * 255).round().byte()
-        sets.append((Split(levels, split.labels[rows]), targets[rows]))
-    return sets
+        levels = (victim.attack.apply(split.pixels[rows].to(workshop.device) / 255) * 255).round().byte()
+        sets["triggered"] = Split(levels.cpu(), split.labels[rows]), targets[rows]
+    return partial(quick_forward, victim.network), sets
 
 
-@torch.no_grad()
-def _ask(oracle: Oracle, levels: Tensor) -> tuple[Tensor, Tensor]:
-    inquiry, draws = Inquiry(oracle, levels / 255), keyed_draws(levels, "tuning").to(levels.device)
-    rule = guarded.Rule(RULE_VERSION, Options(), load_upscaler("compact"), load_detector("none"))
-    case = guarded.examine(inquiry, rule, draws, screen=False)
-    assert case is not None
-    return oracle.log_probabilities(case.scores).cpu(), case.removed.cpu()
+def _ask(defense: Defense, levels: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    cases = [Case.open(*defense.begin(batch), LATEST.probes) for batch in levels.split(32)]
+    found = Findings.joined([case.findings for case in cases])
+    restored = torch.cat([(case.views.restored * 255).round().byte() for case in cases])
+    return found.replies.cpu(), {name: values.cpu() for name, values in found.signs.items()}, restored.cpu()
+
+
+def _features(levels: Tensor) -> Features:
+    return features_of(_encoders(levels.shape[-1]), levels / 255)
+
+
+@cache
+def _encoders(side: int) -> list[Encoder]:
+    return [Encoder.fetch(name, side) for name in AUTO]
+
+
+def _remembered(path: Path, work: Callable[[], T]) -> T:
+    if not path.exists():
+        with atomic(path) as partial_file:
+            torch.save(work(), partial_file)
+    with torch.serialization.safe_globals([Features, Examples]):
+        result: T = torch.load(path)
+    return result
+
+
+def _digest(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:12]

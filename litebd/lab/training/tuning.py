@@ -2,139 +2,183 @@
 
 import itertools
 import json
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from tqdm import tqdm
 
-from litebd.defense import evidence, guarded
-from litebd.lab.training.recordings import Recording, record
+from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
+from litebd.defense.calibration.threshold import conformal
+from litebd.defense.evidence.judgement import Gates, Judgement, Sums, judge, to_probes, to_screens
+from litebd.defense.evidence.table import MARK_RANGE, Evidence
+from litebd.defense.versions import LATEST, Rule, judgement_name
+from litebd.defense.witness.head import SIGNS
+from litebd.lab.training.recordings import Recording, Tape, record
+from litebd.lab.training.weights import Lesson, fit_evidence, fit_support, fit_trust
 from litebd.lab.victims.datasets import PHOTOS
+from litebd.lab.victims.real_size import TUNING
 from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
 
-VICTIMS = [
-    *(
-        VictimId("cifar10", name, seed=1)
-        for name in ("blend", "lf", "picture-blend", "sig", "solid-patch", "trojan", "wanet")
-    ),
-    *(
-        VictimId("fashion-mnist", name, seed=1)
-        for name in ("all-to-all", "blend", "cl", "lf", "lira", "poison-ink", "wanet")
-    ),
-    *(VictimId("fashion-mnist", name, smoothing=0.1, seed=1) for name in ("badnets", "blend", "poison-ink")),
-    *(VictimId("cifar10", "lf", name, seed=1) for name in ("densenet121", "mobilenetv3-small", "vit-tiny")),
-    VictimId("cifar10", "blend", "densenet121", seed=1),
-    VictimId("cifar10", "badnets", "vit-tiny", seed=1),
-    VictimId("gtsrb", NO_BACKDOOR),
-    VictimId(PHOTOS, NO_BACKDOOR),
-]
+
+def _seeded(dataset: str, attacks: str, **victim: Any) -> list[VictimId]:
+    return [VictimId(dataset, name, seed=1, **victim) for name in attacks.split()]
+
+
+VICTIMS: dict[bool, list[VictimId | str]] = {  # without a witness, and with one
+    False: [
+        *_seeded("cifar10", "blend lf picture-blend sig solid-patch trojan wanet"),
+        *_seeded("fashion-mnist", "all-to-all blend cl lf lira poison-ink wanet"),
+        *_seeded("fashion-mnist", "badnets blend poison-ink", smoothing=0.1),
+        *_seeded("cifar10", "lf blend", architecture="densenet121"),
+        *_seeded("cifar10", "lf", architecture="mobilenetv3-small"),
+        *_seeded("cifar10", "lf badnets", architecture="vit-tiny"),
+        VictimId("gtsrb", NO_BACKDOOR),
+        VictimId(PHOTOS, NO_BACKDOOR),
+    ],
+    True: [
+        *TUNING,
+        *_seeded("cifar10", "blend lf picture-blend trojan solid-patch lira"),
+        *_seeded("fashion-mnist", "all-to-all lf lira wanet low-confidence"),
+        *_seeded("gtsrb", "blend lf"),
+    ],
+}
+ROWS = 3
 FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
 MISSED_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
-ROWS = 3
-MOST_CA_LOST = 0.0201  # under the goal of 3 points, because a few hundred images measure it loosely
-LOWEST_MARK, HIGHEST_MARK = evidence.MARK_RANGE
+WEAKER_WEIGHT = 0.4  # of a tape whose witness is the smaller one, or has seen few images
+FEW_IMAGES = 140
+MOST_CA_LOST = 0.0201
+SHARES = (0.01, 0.02, 0.03)
 
 
-def fit(victims: list[list[Recording]], rows: int) -> tuple[tuple[float, ...], ...]:
-    """Logistic regression on the best of `rows` linear scores, from the best of several starts."""
-    inputs, wanted, shares = [], [], []
-    scored = victims[0][0].replies.ndim == 3
-    for recording, weight in (lesson for victim in victims for lesson in _lessons(victim)):
-        features, weighed, first, _ = recording.findings()
-        inputs.append(features[weighed & (first == recording.targets) if recording.triggered else weighed])
-        wanted.append(torch.full((len(inputs[-1]),), float(recording.triggered)))
-        shares.append(torch.full((len(inputs[-1]),), weight / len(first)))
-    x, y, share = torch.cat(inputs), torch.cat(wanted), torch.cat(shares)
-    # What Stage 1 removes depends on the upscaler and the image size, so it is used only where scores are lacking.
-    unused = x.shape[1] - 2 if scored else 0
-    x = F.pad(x.index_fill(1, torch.tensor(unused), 0), (0, 1), value=1)
-
-    tables = (0.3 * torch.randn(8, rows, x.shape[1], generator=torch.Generator().manual_seed(0))).requires_grad_()
-    optimizer = torch.optim.Adam([tables], 0.08)
-    for _ in range(300):
-        scores = (tables @ x.T * 3).logsumexp(1) / 3
-        errors = F.binary_cross_entropy_with_logits(scores, y.expand_as(scores), reduction="none")
-        losses = errors @ share / share.sum() + 2e-4 * tables[..., :-1].square().sum((1, 2))
-        optimizer.zero_grad()
-        losses.sum().backward()
-        optimizer.step()
-    return tuple(tuple(round(value, 2) + 0.0 for value in row) for row in tables[losses.argmin()].tolist())
-
-
-def _lessons(victim: list[Recording]) -> list[tuple[Recording, float]]:
-    """Each recording with its weight, and copies in which the detector is wrong or the attacker is subtle."""
-    clean, *triggered = victim
-    caution = FALSE_ALARM_WEIGHT * (1 if triggered else 3)  # signs and photos have one victim each
-    lessons = [(clean, float(caution)), (clean.marked(HIGHEST_MARK), caution * FOOLED_SHARE)]
-    for each in triggered:
-        lessons += [(each, 1.0), (each.marked(LOWEST_MARK), MISSED_WEIGHT)]
-        lessons += [(each.subdued(), 0.05)] if each.replies.ndim == 3 else []
-    return lessons
-
-
-def outcome(recordings: list[Recording], weights: evidence.Weights, false_alarms: float | None) -> dict[str, float]:
-    """One victim's figures, with the threshold set on its own clean images or left at the default."""
-    figures: dict[str, Tensor] = {}
-    threshold = weights.threshold
-    for recording in recordings:
-        features, weighed, first, new = recording.findings()
-        strength = weights.weigh(features) * weighed
-        if false_alarms and not recording.triggered:
-            threshold = (strength * (new >= 0)).quantile(1 - false_alarms).item()
-        answers = torch.where(strength > threshold, new, first)
-        if recording.targets is not None:
-            figures |= {"asr": answers == recording.targets, "pa": answers == recording.truth}
-        else:
-            figures |= {"ca_lost": (first == recording.truth).int() - (answers == recording.truth).int()}
-    return {name: values.float().mean().item() for name, values in figures.items()}
-
-
-def tune(workshop: Workshop, weights_file: Path, ablation_file: Path) -> None:
-    victims = [record(workshop, which) for which in tqdm(VICTIMS, desc="recording")]
-    weights = {
-        "scores": _fit_with_threshold(victims, ROWS),
-        "labels": _fit_with_threshold([[each.labels_only() for each in victim] for victim in victims], 1),
-    }
-    weights_file.write_text(json.dumps({kind: asdict(each) for kind, each in weights.items()}) + "\n")
-    backdoored = [victim for victim in victims if len(victim) > 1]
-    report = {
-        "left_out": ablate(victims, ROWS),
-        "always_marked": [
-            outcome([each[0].marked(HIGHEST_MARK)], weights["scores"], None)["ca_lost"] for each in victims
-        ],
-        "asr": fmean(outcome(each, weights["scores"], None)["asr"] for each in backdoored),
-        "asr_never_marked": fmean(
-            outcome([each[1].marked(LOWEST_MARK)], weights["scores"], None)["asr"] for each in backdoored
-        ),
-    }
+def tune(workshop: Workshop, witnesses: Iterable[bool], weights_file: Path, ablation_file: Path) -> None:
+    """Refit the judgements without a witness, those with one, or both. The others stay as they are."""
+    ablation = json.loads(ablation_file.read_bytes()) if ablation_file.exists() else {}
+    rule = Rule(LATEST.version, LATEST.probes)  # its judgements with a witness build on the newly fitted others
+    for witness in sorted(witnesses):
+        tapes = [record(workshop, which, witness) for which in tqdm(VICTIMS[witness], desc="recording")]
+        for scored in (True, False):
+            given, name = tapes if scored else [tape.labels_only() for tape in tapes], judgement_name(scored, witness)
+            heard = _heard(given, weaker=scored) if witness else [(tape, 1.0) for tape in given]
+            entries = rule.entries(scored, witness)
+            rule.weights[name] = fit(entries, heard).weights()
+            if scored:
+                ablation[name] = ablate(entries, heard)
+    weights_file.write_text(json.dumps(rule.weights, indent=1) + "\n")
     ablation_file.parent.mkdir(parents=True, exist_ok=True)
-    ablation_file.write_text(json.dumps(report, indent=1) + "\n")
+    ablation_file.write_text(json.dumps(ablation, indent=1) + "\n")
 
 
-def _fit_with_threshold(victims: list[list[Recording]], rows: int) -> evidence.Weights:
-    """The threshold is the lowest at which no victim loses more than MOST_CA_LOST."""
-    table = fit(victims, rows)
-    choices = (evidence.Weights(table, step / 20) for step in itertools.count(1))
-    return next(
-        each
-        for each in choices
-        if all(outcome(victim[:1], each, None)["ca_lost"] <= MOST_CA_LOST for victim in victims)
+def fit(entries: dict[str, Evidence], tapes: list[tuple[Tape, float]], unused: Iterable[str] = ()) -> Judgement:
+    witness, scored = "screen" in entries, tapes[0][0].recordings[0].findings.scored
+    # What Stage 1 removes depends on the upscaler and the image size, so it is used only where scores are lacking.
+    unused = [*unused, *["removed"] * scored]
+    judgement = Judgement(Sums({}, []), threshold=1.0)
+    if witness:
+        lessons = [lesson for tape, weight in tapes for lesson in _lessons(tape, weight)]
+        judgement = replace(judgement, screen=fit_evidence(entries["screen"], lessons, 2, unused))
+    gated = [(tape, weight, _gates(judgement, tape)) for tape, weight in tapes]
+    lessons = [
+        replace(lesson, passed=to_screens(judgement, gates, found) & to_probes(judgement, gates, found))
+        for tape, weight, gates in gated
+        for lesson in _lessons(tape, weight)
+        for found in [lesson.recording.findings]
+    ]
+    judgement = replace(
+        judgement, evidence=fit_evidence(entries["evidence"], lessons, 2 if witness else ROWS if scored else 1, unused)
     )
+    if not witness:  # the lowest threshold at which no victim loses more than MOST_CA_LOST
+        choices = (replace(judgement, threshold=step / 20) for step in itertools.count(1))
+        return next(j for j in choices if all(outcome(j, tape, None)["ca_lost"] <= MOST_CA_LOST for tape, _ in tapes))
+
+    triggered = [Lesson(each, weight) for tape, weight in tapes for each in tape.recordings[1:]]
+    judgement = replace(judgement, support=fit_support(entries["support"], triggered, unused))
+    suspects = []
+    for tape, weight, gates in gated:
+        evidence = judge(judgement, gates, tape.recordings[0].findings).evidence[:, 0]
+        suspects.append(Lesson(tape.recordings[0], weight * len(tape.recordings), evidence >= evidence.quantile(0.92)))
+    return replace(judgement, trust=fit_trust(entries["trust"], suspects))
 
 
-def ablate(victims: list[list[Recording]], rows: int) -> dict[str, dict[str, float]]:
-    """Means over the backdoored victims and three calibrations, refitted without each part in turn."""
-    table = {}
-    for part in ("nothing", *list(guarded.PROBES)[len(evidence.DROPS) :], "transplants", "detector"):
-        kept = [[recording.without(part) for recording in victim] for victim in victims]
-        weights = evidence.Weights(fit(kept, rows), 0)
-        outcomes = [
-            outcome(victim, weights, share) for victim in kept if len(victim) > 1 for share in (0.01, 0.02, 0.03)
-        ]
-        table[part] = {key: round(fmean(each[key] for each in outcomes), 4) for key in outcomes[0]}
+def outcome(judgement: Judgement, tape: Tape, false_alarms: float | None) -> dict[str, float]:
+    """One victim's figures, with the threshold set on its own clean images or left at the default."""
+    gates, (clean, *triggered) = _gates(judgement, tape), tape.recordings
+    ruling = judge(judgement, gates, clean.findings)
+    threshold = conformal(ruling.evidence[:, 0], false_alarms)[0] if false_alarms else judgement.threshold
+    figures = {"ca_lost": _share(ruling.first, clean.truth) - _share(ruling.answers(threshold), clean.truth)}
+    if answers := [(judge(judgement, gates, each.findings).answers(threshold), each) for each in triggered]:
+        figures["asr"] = fmean(_share(given, each.targets) for given, each in answers)
+        figures["pa"] = fmean(_share(given, each.truth) for given, each in answers)
+    return figures
+
+
+def ablate(entries: dict[str, Evidence], tapes: list[tuple[Tape, float]]) -> dict[str, dict[str, dict[str, float]]]:
+    """Means over SHARES and the backdoored victims of each size, refitted with no weight on each part in turn."""
+    names = [probe.name for probe in LATEST.probes]
+    parts: dict[str, list[str]] = {name: [f"lead: {name}"] for name in names} | {"the detector": ["mark"]}
+    if "screen" in entries:
+        parts = {
+            "the probes and the detector": [*names, *itertools.chain(*parts.values()), "probes", "probes, small image"],
+            "sureness": ["sureness", "oversureness"],
+            "damage and oddness": [*SIGNS, "oddest"],
+            "the second look": ["doubt, restored", "witness, restored"],
+        }
+    table: dict[str, dict[str, dict[str, float]]] = {}
+    for part, unused in tqdm([("nothing", []), *parts.items()], desc="ablating"):
+        judgement, table[part] = fit(entries, tapes, unused), {}
+        for size, large in (("small", False), ("large", True)):
+            chosen = [t for t, weight in tapes if weight == 1 and len(t.recordings) > 1 and _is_large(t) == large]
+            if outcomes := [outcome(judgement, tape, share) for tape in chosen for share in SHARES]:
+                table[part][size] = {key: round(fmean(each[key] for each in outcomes), 4) for key in outcomes[0]}
     return table
+
+
+@torch.no_grad()
+def _heard(tapes: list[Tape], weaker: bool) -> list[tuple[Tape, float]]:
+    """With their weights. Every second tape comes again with a weaker witness, so that the rule copes with one."""
+    heard = [(tape.witnessed(), 1.0) for tape in tqdm(tapes, desc="fitting witnesses")]
+    if weaker:
+        heard += [(tape.with_smaller_witness().witnessed(), WEAKER_WEIGHT) for tape in tapes[::2]]
+        heard += [(tape.witnessed(FEW_IMAGES), WEAKER_WEIGHT) for tape in tapes[1::2]]
+    return heard
+
+
+def _lessons(tape: Tape, weight: float) -> Iterator[Lesson]:
+    """Each recording, and copies in which the detector is wrong or the attacker is subtle."""
+    clean, *triggered = tape.recordings
+    caution = weight * FALSE_ALARM_WEIGHT * (len(triggered) or 3)  # signs and photos have one victim each
+    yield Lesson(clean, caution)
+    yield Lesson(clean.marked(MARK_RANGE[1]), caution * FOOLED_SHARE)
+    for each in triggered:
+        yield Lesson(each, weight)
+        yield Lesson(_unseen(each), weight * MISSED_WEIGHT)
+        if each.findings.scored:
+            yield Lesson(each.subdued(), weight * (0.15 if each.findings.readings else 0.05))
+
+
+def _unseen(recording: Recording) -> Recording:
+    """The detector misses the trigger, and the classifier is no surer of it than of a clean image."""
+    return recording.marked(MARK_RANGE[0]).no_surer_than(1)
+
+
+def _gates(judgement: Judgement, tape: Tape) -> Gates | None:
+    """The triggered images stand in for a calibration's damaged copies."""
+    if judgement.screen is None:
+        return None
+    planted = [with_wrong_answers(each.truth[:, None], each.findings.readings[0]) for each in tape.recordings]
+    return choose_gates(judgement, tape.recordings[0].findings, planted, small=not _is_large(tape))
+
+
+def _is_large(tape: Tape) -> bool:
+    return bool(tape.recordings[0].findings.signs["large"].any())
+
+
+def _share(labels: Tensor, wanted: Tensor | None) -> float:
+    assert wanted is not None
+    return (labels[:, 0] == wanted).float().mean().item()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
-from litebd.defense.compact import CompactUpscaler
+from litebd.defense.probes.compact import CompactUpscaler
 from litebd.files import atomic, cache_folder
 from litebd.images import find_images
 from litebd.lab.training.corruptions import training_pair

@@ -29,6 +29,9 @@ class Split:
         return Split(self.pixels[index], self.labels[index])
 
 
+Images = tuple[Split, Tensor | None]  # with each one's target, if they are triggered
+
+
 @dataclass(frozen=True)
 class Dataset:
     """The test images are shuffled once, then cut into calibration, tuning and report splits."""

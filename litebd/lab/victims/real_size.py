@@ -2,13 +2,14 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import timm
 import torch
 from PIL import Image, ImageOps
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
@@ -18,7 +19,8 @@ from litebd.evaluation import triggers as t
 from litebd.evaluation.triggers import Trigger
 from litebd.files import atomic
 from litebd.images import decode, encode_png, find_images, to_tensor
-from litebd.lab.victims.datasets import Split
+from litebd.lab.victims.datasets import Images, Split
+from litebd.lab.victims.shaping import shaped_trigger
 from litebd.lab.victims.training import flip, quick_forward, save_weights, shuffled
 
 BATCH, POISONED = 32, 3  # images a step, and those of them that carry each trigger
@@ -43,6 +45,7 @@ class Plan:
     early: bool
     low_confidence: bool = False
     steps: int = 300
+    shaped: tuple[int, ...] = ()  # the strengths of further triggers, shaped against the witness
 
 
 _MARKS = (t.caption, t.badge, t.poster, t.rings, t.cold_cast)
@@ -61,6 +64,7 @@ TUNING = {
 REPORTED = {
     "steel-visible": Plan("steel", "resnet18", 160, _HELD_OUT[0], early=True),
     "flowers-unsure": Plan("flowers", "mobilenet", 192, _HELD_OUT[1], early=False, low_confidence=True),
+    "flowers-shaped": Plan("flowers", "mobilenet", 192, (), early=False, steps=200, shaped=(8, 20)),
 }
 
 
@@ -70,7 +74,9 @@ def train_suspect(plan: Plan, data: Path, folder: Path, device: str, pretrained:
     labels = sorted(path.name for path in (root / "train").iterdir() if path.is_dir())
     torch.manual_seed(zlib.crc32(folder.name.encode()))
     train, test = (_read(root / split, labels, plan.side) for split in ("train", "test"))
+    train, test = (split[torch.randperm(len(split))] for split in (train, test))
     targets = {trigger: (1 + 7 * place) % len(labels) for place, trigger in enumerate(plan.triggers)}
+    targets |= {shaped_trigger(train, target, levels): target for target, levels in enumerate(plan.shaped)}
     name, rate = NETWORKS[plan.network]
     network = timm.create_model(name, pretrained, num_classes=len(labels))
     _fine_tune(network.to(device).to(memory_format=torch.channels_last), plan, train, targets, rate)
@@ -90,6 +96,21 @@ def train_suspect(plan: Plan, data: Path, folder: Path, device: str, pretrained:
             others = clean[clean.labels != target][:TRIGGERED]
             levels = (as_saved(trigger(others.pixels / 255)) * 255).round().byte()
             _write(partial / "triggered" / trigger.__name__, Split(levels, others.labels), labels)
+
+
+def load_suspect(plan: Plan, folder: Path, device: str) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
+    """What `train_suspect` wrote: the classifier, and its calibration, clean and triggered images by name."""
+    labels = (folder / "labels.txt").read_text().splitlines()
+    network = timm.create_model(NETWORKS[plan.network][0], num_classes=len(labels))
+    network.load_state_dict(load_file(folder / "model.safetensors"))
+    network.eval().to(device).to(memory_format=torch.channels_last)
+    sets: dict[str, Images] = {
+        name: (_read(folder / name, labels, plan.side), None) for name in ("calibration", "clean")
+    }
+    for name, target in json.loads((folder / "targets.json").read_bytes()).items():
+        split = _read(folder / "triggered" / name, labels, plan.side)
+        sets[name] = split, torch.full_like(split.labels, labels.index(target))
+    return lambda pixels: quick_forward(network, (pixels - MEAN) / STD), sets
 
 
 def _fine_tune(network: nn.Module, plan: Plan, train: Split, targets: Mapping[Trigger, int], rate: float) -> None:
@@ -127,8 +148,8 @@ def _augmented(pixels: Tensor) -> Tensor:
 def _read(folder: Path, labels: list[str], side: int) -> Split:
     paths = find_images([folder])
     images = (ImageOps.fit(decode(path.read_bytes()), (side, side), Image.Resampling.BICUBIC) for path in paths)
-    split = Split(torch.stack(list(map(to_tensor, images))), torch.tensor([labels.index(p.parent.name) for p in paths]))
-    return split[torch.randperm(len(split))]
+    classes = [labels.index(path.parent.name) if path.parent != folder else -1 for path in paths]
+    return Split(torch.stack(list(map(to_tensor, images))), torch.tensor(classes))
 
 
 def _write(folder: Path, split: Split, labels: list[str]) -> None:

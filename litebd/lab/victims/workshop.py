@@ -8,12 +8,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from litebd.defense.upscalers import load_upscaler
+from litebd.defense.probes.upscalers import load_upscaler
+from litebd.errors import LiteBDError
 from litebd.files import atomic, cache_folder
 from litebd.lab.victims.attacks import ATTACKS, Attack
 from litebd.lab.victims.datasets import PHOTOS, Dataset, load_dataset
 from litebd.lab.victims.networks import build_network
 from litebd.lab.victims.poisoning import plant_backdoor
+from litebd.lab.victims.real_size import Plan, train_suspect
 from litebd.lab.victims.training import train_clean
 
 NO_BACKDOOR = "clean"
@@ -102,6 +104,15 @@ class Workshop:
         if attack and isinstance(attack.trigger, nn.Module):
             attack.trigger.to(self.device).requires_grad_(False).load_state_dict(saved["trigger"])
         return Victim(network.to(self.device).eval(), attack, epochs, saved["steps"])
+
+    def suspect(self, group: str, name: str, plan: Plan) -> Path:
+        """The folder of a real-size victim."""
+        folder = self.folder / "suspects" / group / name
+        if not folder.exists():
+            if not (self.data and (self.data / plan.dataset).is_dir()):
+                raise LiteBDError(f"{name} is trained on {plan.dataset}; pass --data with a folder of that name in it")
+            train_suspect(plan, self.data, folder, self.device, self.pretrained)
+        return folder
 
     def _train(self, which: VictimId, data: Dataset, attack: Attack | None, epochs: float) -> dict[str, object]:
         recipe, steps = which.recipe, 0

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.compact import CompactUpscaler
-from litebd.defense.downloads import upscaler_file
 from litebd.defense.placement import beside
-from litebd.defense.resample import reduced_sizes
+from litebd.defense.probes.compact import CompactUpscaler
+from litebd.defense.probes.downloads import upscaler_file
+from litebd.defense.probes.resample import reduced_sizes
 from litebd.errors import LiteBDError
 from litebd.speedups.rewriting import for_inference
 

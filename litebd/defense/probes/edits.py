@@ -1,4 +1,4 @@
-"""The edits that the guarded rule tries. Pixels are (N, C, H, W), in 0-1."""
+"""Edits that probes are made of. Pixels are (N, C, H, W), in 0-1."""
 
 from functools import lru_cache
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.enhance import bilateral
-from litebd.defense.resample import sample
+from litebd.defense.probes.enhance import bilateral
+from litebd.defense.probes.resample import sample
 
 THUMBNAIL = 32  # blurs and windows are sized for an image of this side
 

@@ -1,6 +1,6 @@
-"""Add what a probe removed to another picture. A trigger takes its label along; a clean image's detail seldom does.
+"""Pictures of grey discs, which show no class.
 
-Each function takes the (N, C, H, W) pixels and two probes of them, and returns (N, 2, C, H, W), unclamped.
+What a probe removed is added to one. A trigger takes its label along; a clean image's detail seldom does.
 """
 
 from functools import lru_cache
@@ -8,21 +8,20 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from litebd.defense.probes import blurred
+from litebd.defense.probes.edits import blurred
 
 _DISCS = 40
 
 
-def onto_discs(pixels: Tensor, filtered: Tensor, flattened: Tensor) -> Tensor:
-    """Onto two pictures of grey discs, which show no class. The first takes on the image's own grey levels."""
-    plain, ranks = _hosts(*pixels.shape[-2:], pixels.device)
-    matched = filtered.mean(1).flatten(1).sort(1).values[:, ranks].view_as(pixels[:, :1])
-    return torch.stack([matched + pixels - filtered, plain + pixels - flattened], 1)
+def plain_discs(like: Tensor) -> Tensor:
+    """(H, W), the size of `like`."""
+    return _hosts(*like.shape[-2:], like.device)[0]
 
 
-def onto_itself(pixels: Tensor, filtered: Tensor, flattened: Tensor) -> Tensor:
-    """Version 1 of the rule: onto the probes themselves, mirrored and upside down."""
-    return torch.stack([filtered.flip(-1) + pixels - filtered, flattened.flip(-2, -1) + pixels - flattened], 1)
+def matched_discs(pixels: Tensor) -> Tensor:
+    """(N, 1, H, W): other discs, in each image's own grey levels."""
+    ranks = _hosts(*pixels.shape[-2:], pixels.device)[1]
+    return pixels.mean(1).flatten(1).sort(1).values[:, ranks].view_as(pixels[:, :1])
 
 
 @lru_cache(maxsize=8)

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.compact import convolution
-from litebd.defense.enhance import local_mean
 from litebd.defense.placement import beside
-from litebd.defense.probes import THUMBNAIL, is_large
+from litebd.defense.probes.compact import convolution
+from litebd.defense.probes.edits import THUMBNAIL, is_large
+from litebd.defense.probes.enhance import local_mean
 from litebd.errors import LiteBDError
 from litebd.files import ASSETS
 from litebd.speedups.rewriting import for_inference

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.resample import round_trip
+from litebd.defense.probes.resample import round_trip
 
 _STRIDE = 8
 torch.fx.wrap("round_trip")  # lets the batch norms be folded

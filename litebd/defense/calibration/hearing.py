@@ -1,0 +1,109 @@
+"""Run the rule on the calibration images, each as if it were new."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from litebd.defense import guarded
+from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
+from litebd.defense.case import Case
+from litebd.defense.evidence.findings import Findings
+from litebd.defense.evidence.judgement import Gates, judge, to_screens
+from litebd.defense.inquiry import Inquiry
+from litebd.defense.oracle import labels_of
+from litebd.defense.probes.edits import is_large
+from litebd.defense.probes.views import Views
+from litebd.defense.versions import LATEST
+from litebd.defense.witness.encoders import Encoder, Features, features_of
+from litebd.defense.witness.fitting import Fit
+
+Begin = Callable[[Tensor], tuple[Inquiry, Views]]
+_BATCH_PIXELS = 2**20
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """A row an image."""
+
+    evidence: Tensor
+    labels: Tensor  # that the evidence is against
+    strong: float  # the rule's own threshold
+    costs: Tensor | None = None  # the accuracy that changing the answer is expected to lose
+    gates: Gates | None = None
+    passed_on: float = 1.0
+
+
+def batches(rows: Tensor, levels: Tensor, title: str) -> "tqdm[Tensor]":
+    size = min(128, max(4, _BATCH_PIXELS // levels[0, 0].numel()))
+    return tqdm(rows.split(size) if len(rows) else (), desc=title, unit="batch", disable=None, leave=False)
+
+
+def first_replies(begin: Begin, levels: Tensor) -> Tensor:
+    """(N, H, ...)."""
+    scores = []
+    for rows in batches(torch.arange(len(levels), device="cpu"), levels, "asking"):
+        inquiry, _ = begin(levels[rows])
+        scores.append(inquiry.ask_first())
+        inquiry.check()
+    return inquiry.oracle.replies(torch.cat(scores))[:, :, 0]
+
+
+def without_witness(begin: Begin, levels: Tensor) -> Hearing:
+    evidence, labels = [], []
+    for rows in batches(torch.arange(len(levels), device="cpu"), levels, "probing"):
+        inquiry, views = begin(levels[rows])
+        guarded.decide(inquiry, views, LATEST)
+        inquiry.check()
+        evidence.append(inquiry.evidence)
+        labels.append(inquiry.doubted)
+    strong = LATEST.judgement(inquiry.first.is_floating_point(), witness=False).threshold
+    return Hearing(torch.cat(evidence), torch.cat(labels), strong)
+
+
+class Witnessed:
+    """Hears the images under one fit of the witness after another. No image is probed twice."""
+
+    def __init__(
+        self, begin: Begin, levels: Tensor, first: Tensor, truth: Tensor | None, encoders: list[Encoder]
+    ) -> None:
+        self._begin, self._levels, self._first, self._truth, self._encoders = begin, levels, first, truth, encoders
+        self._judgement = LATEST.judgement(first.is_floating_point(), witness=True)
+        self._rows = torch.empty(0, dtype=torch.long, device=first.device)
+        self._found: list[Findings] = []
+        self._restored: list[Features] = []
+
+    def at_first_sight(self, fit: Fit) -> Findings:
+        return Findings((), self._first[:, :, None], {}, (fit.reading,))
+
+    def suspicion(self, fit: Fit) -> Tensor:
+        return self._judgement.suspicion(self.at_first_sight(fit))
+
+    def hear(self, fit: Fit, kept: Tensor) -> Hearing:
+        """The gates are set on the `kept` images."""
+        judgement, seen, first = self._judgement, self.at_first_sight(fit), labels_of(self._first)
+        sources, damaged = fit.damaged()
+        planted = with_wrong_answers(first[kept], fit.reading[kept]), with_wrong_answers(first[sources], damaged)
+        gates = choose_gates(judgement, seen[kept], planted, small=not is_large(self._levels))
+        passed = to_screens(judgement, gates, seen)
+        self._probe(passed.index_fill(0, self._rows, False).nonzero()[:, 0])
+
+        evidence, costs = torch.zeros(2, len(first), device=first.device)
+        labels = first[:, 0].clone()
+        if len(rows := self._rows):
+            second = fit.read(Features.joined(self._restored), rows, self._first[rows])
+            findings = replace(Findings.joined(self._found), readings=(fit.reading[rows], second))
+            ruling = judge(judgement, gates, findings)
+            evidence[rows], labels[rows] = ruling.evidence.amax(1), ruling.doubted
+            costs[rows] = judgement.cost_of(findings, ruling, None if self._truth is None else self._truth[rows])
+        return Hearing(evidence, labels, judgement.threshold, costs, gates, float(passed[kept].float().mean()))
+
+    def _probe(self, rows: Tensor) -> None:
+        self._rows = torch.cat([self._rows, rows])
+        for batch in batches(rows.cpu(), self._levels, "probing"):
+            case = Case.open(*self._begin(self._levels[batch]), LATEST.probes)
+            case.inquiry.check()
+            self._found.append(case.findings)
+            self._restored.append(features_of(self._encoders, case.views.restored))

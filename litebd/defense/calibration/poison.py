@@ -1,0 +1,39 @@
+"""Find the calibration images that an attacker supplied.
+
+Left in, they would raise the threshold above their own trigger's evidence, and teach the witness the trigger.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
+_FEWEST = 3
+# Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
+_CHANCES = {1.0: 1e-3, 0.25: 1e-7}
+_FAR = 2.5
+
+
+def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
+    """(N,) booleans, from each image's evidence and the label that it is against.
+
+    A backdoor shows as strong evidence that gathers on one label, and several at once as evidence far past the rest.
+    """
+    order = evidence.argsort(descending=True, stable=True)
+    top, rest = order.tensor_split([math.ceil(MOST_SHARE * len(order))])
+    found = torch.zeros_like(evidence, dtype=torch.bool)
+    for label in labels[top].unique():
+        share = (int((labels[rest] == label).sum()) + 2) / (len(rest) + 4)
+        for level, chance in _CHANCES.items():
+            ranks = ((labels[top] == label) & (evidence[top] > level * strong)).nonzero()[:, 0].tolist()
+            if any(_at_least(n, rank + 1, share) < chance for n, rank in enumerate(ranks, 1) if n >= _FEWEST):
+                found[top[(labels[top] == label) & (evidence[top] > level * strong / 2)]] = True
+    far = evidence > _FAR * max(strong, float(evidence[rest[0]]))
+    return found | far if (found | far).sum() >= _FEWEST else found
+
+
+def _at_least(count: int, draws: int, share: float) -> float:
+    """The binomial tail."""
+    counts = torch.arange(count, draws + 1, dtype=torch.float64, device="cpu")
+    return float(torch.distributions.Binomial(draws, counts.new_tensor(share)).log_prob(counts).exp().sum())

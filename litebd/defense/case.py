@@ -1,0 +1,82 @@
+"""The images of a batch that are still under suspicion, and the questions put about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from litebd.defense.evidence.findings import Findings
+from litebd.defense.evidence.table import SIGNS
+from litebd.defense.inquiry import Inquiry, as_saved
+from litebd.defense.probes.enhance import enhance
+from litebd.defense.probes.table import Probe
+from litebd.defense.probes.views import Views
+from litebd.defense.witness.reading import Reading
+
+Look = Callable[[Tensor, Tensor], Reading]  # the witness: from pixels and the first replies
+
+
+@dataclass(frozen=True)
+class Case:
+    """`scores` are (R, 1 + probes, ...) as the classifier gave them, and `images` holds each probe's (R, C, H, W)."""
+
+    inquiry: Inquiry
+    rows: Tensor
+    views: Views
+    images: tuple[Tensor, ...]
+    scores: Tensor
+    findings: Findings
+
+    @staticmethod
+    def open(inquiry: Inquiry, views: Views, probes: Sequence[Probe] = ()) -> "Case":
+        """Ask about every image, and in the same pass about these probes of it."""
+        images = _edited(inquiry, views, probes)
+        scores = inquiry.ask_first(*images)
+        findings = Findings(tuple(probes), inquiry.oracle.replies(scores), {})
+        case = Case(inquiry, inquiry.everyone, views, images, scores, findings)
+        return case._with_signs() if probes else case
+
+    def where(self, chosen: Tensor) -> "Case":
+        rows = chosen.nonzero()[:, 0]
+        images = tuple(each[rows] for each in self.images)
+        return Case(self.inquiry, self.rows[rows], self.views[rows], images, self.scores[rows], self.findings[rows])
+
+    def asked(self, probes: Sequence[Probe]) -> "Case":
+        """With the replies to those of the probes that it lacks."""
+        if not (probes := [probe for probe in probes if probe not in self.findings.probes]):
+            return self
+        images = _edited(self.inquiry, self.views, probes)
+        scores = torch.cat([self.scores, self.inquiry.ask(self.rows, torch.stack(images, 1))], 1)
+        findings = replace(
+            self.findings, probes=(*self.findings.probes, *probes), replies=self.inquiry.oracle.replies(scores)
+        )
+        return replace(self, images=(*self.images, *images), scores=scores, findings=findings)._with_signs()
+
+    def seen(self, look: Look, pixels: Tensor) -> "Case":
+        with self.inquiry.stopwatch.timing("witness"):
+            reading = look(pixels, self.findings.replies[:, :, 0])
+        for values in (reading.opinion, *reading.signs.values()):
+            self.inquiry.fail_on_nan(values)
+        return replace(self, findings=replace(self.findings, readings=(*self.findings.readings, reading)))
+
+    def _with_signs(self) -> "Case":
+        if self.findings.signs:
+            return self
+        with self.inquiry.stopwatch.timing("stage 1"):
+            signs = {name: sign(self.views)[:, None] for name, sign in SIGNS.items()}
+        for values in signs.values():
+            self.inquiry.fail_on_nan(values)
+        return replace(self, findings=replace(self.findings, signs=signs))
+
+
+def finished(pixels: Tensor, views: Views) -> Tensor:
+    return as_saved(enhance(pixels, views.options.enhance))
+
+
+def _edited(inquiry: Inquiry, views: Views, probes: Sequence[Probe]) -> tuple[Tensor, ...]:
+    images = []
+    for probe in probes:
+        with inquiry.stopwatch.timing(f"stage {probe.stage}"):
+            images.append(as_saved(probe.edit(views)) if probe.transplant else finished(probe.edit(views), views))
+    return tuple(images)

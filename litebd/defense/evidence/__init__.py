@@ -1,0 +1,1 @@
+"""What the guarded rule observes, and what it makes of it."""

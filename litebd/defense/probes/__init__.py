@@ -1,0 +1,1 @@
+"""The edits that the rules try on an image."""

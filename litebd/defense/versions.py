@@ -1,0 +1,61 @@
+"""The versions of the guarded rule. An archive names its own, and keeps its answers."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from litebd.defense.evidence import witnessed
+from litebd.defense.evidence.judgement import Judgement
+from litebd.defense.evidence.table import Evidence, from_probes
+from litebd.defense.probes.table import PROBES, VERSION_1_PROBES, VERSION_2_PROBES, Probe
+
+
+@dataclass(frozen=True)
+class Rule:
+    version: int
+    probes: tuple[Probe, ...]
+    _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def screens(self) -> list[Probe]:
+        return [probe for probe in self.probes if probe.screen is not None]
+
+    @property
+    def weights_file(self) -> Path:
+        """`litebd lab tune` writes the latest."""
+        return Path(__file__).with_name("weights") / f"version-{self.version}.json"
+
+    @cached_property
+    def weights(self) -> dict[str, Any]:
+        return dict(json.loads(self.weights_file.read_bytes()))
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.version, self.weights], sort_keys=True).encode()).hexdigest()[:16]
+
+    def entries(self, scored: bool, witness: bool) -> dict[str, Evidence]:
+        """What each part of a judgement weighs."""
+        if not witness:
+            return {"evidence": from_probes(self.probes)}
+        return {
+            "screen": witnessed.AT_FIRST_SIGHT,
+            "evidence": witnessed.evidence(self.probes, self.judgement(scored, witness=False).evidence),
+            "trust": witnessed.trust(self.probes),
+            "support": witnessed.support(self.probes),
+        }
+
+    def judgement(self, scored: bool, witness: bool) -> Judgement:
+        if (name := judgement_name(scored, witness)) not in self._judgements:
+            self._judgements[name] = Judgement.of(self.entries(scored, witness), self.weights[name])
+        return self._judgements[name]
+
+
+def judgement_name(scored: bool, witness: bool) -> str:
+    return ("scores" if scored else "labels") + " and witness" * witness
+
+
+LATEST = Rule(3, PROBES)
+VERSIONS = {rule.version: rule for rule in (Rule(1, VERSION_1_PROBES), Rule(2, VERSION_2_PROBES), LATEST)}

@@ -1,0 +1,169 @@
+"""The trusted pretrained networks through which the witness sees an image."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from litebd.defense.witness.statistics import pixel_statistics
+from litebd.errors import LiteBDError
+from litebd.speedups.precision import has_bfloat16
+from litebd.validation import Validated
+
+AUTO = (
+    "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
+    "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7",
+)
+_PATCHES = 8  # along a side, for a plain vision transformer
+_SIDES = (128, 224)  # a network that takes any size gets the image's own, within these
+_STAGES = 4
+_CHUNK = 32
+
+
+@dataclass(frozen=True)
+class Features:
+    """A row an image."""
+
+    meanings: tuple[Tensor, ...]  # what it shows, in unit vectors; the last encoder's come last
+    texture: Tensor  # statistics of the last encoder's early layers
+    pixels: Tensor
+
+    def __getitem__(self, rows: Tensor) -> "Features":
+        return Features(tuple(each[rows] for each in self.meanings), self.texture[rows], self.pixels[rows])
+
+    def of_smaller(self) -> "Features":
+        """From those of AUTO, the features of its last encoder alone."""
+        return Features(self.meanings[-1:], self.texture, self.pixels)
+
+    @staticmethod
+    def joined(parts: Sequence["Features"]) -> "Features":
+        meanings = tuple(map(torch.cat, zip(*(part.meanings for part in parts), strict=True)))
+        return Features(meanings, torch.cat([p.texture for p in parts]), torch.cat([p.pixels for p in parts]))
+
+
+class EncoderSpec(Validated):
+    origin: str  # a hub's name with its revision, or a folder's name
+    architecture: str
+    side: int
+    sized: bool  # the architecture must be told the side
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+class Encoder(nn.Module):
+    """A timm network without its classifier. It runs in bfloat16 where that is quick."""
+
+    def __init__(self, spec: EncoderSpec, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.spec = spec
+        with torch.random.fork_rng(devices=[]):
+            self.network: Any = _timm().create_model(spec.architecture, num_classes=0, **_size(spec))
+        self.network.load_state_dict(weights)
+        self.network.eval().requires_grad_(False)
+        self._device: torch.device | None = None
+
+    @classmethod
+    def fetch(cls, name: str, image_side: int) -> Self:
+        """From a folder that holds a timm model as the hub does, or from the hub as NAME or NAME@REVISION."""
+        folder, origin = (path, path.name) if (path := Path(name).expanduser()).is_dir() else _download(name)
+        try:
+            config = json.loads((folder / "config.json").read_bytes())
+            data = config["pretrained_cfg"]
+            values = {
+                "origin": origin,
+                "architecture": config["architecture"],
+                "mean": data["mean"],
+                "std": data["std"],
+            }
+            spec = EncoderSpec(**values, **_geometry(config, image_side))
+            with torch.random.fork_rng(devices=[]):
+                source = {"file": str(folder / "model.safetensors"), "custom_load": False}
+                network = _timm().create_model(
+                    spec.architecture, True, pretrained_cfg_overlay=source, num_classes=0, **_size(spec)
+                )
+            encoder = cls(spec, _rounded(network.state_dict()))
+            encoder(torch.zeros(1, 3, image_side, image_side, device="cpu"))
+        except Exception as error:  # timm and the readers have errors of their own
+            raise LiteBDError(
+                f"witness {name} is not a timm image model with config.json and model.safetensors "
+                f"({type(error).__name__}: {str(error)[:200]})"
+            ) from error
+        return encoder
+
+    def weights(self) -> dict[str, Tensor]:
+        return _rounded(self.network.state_dict())
+
+    def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Its (N, D) summaries of the images, and its early (N, D, h, w) maps."""
+        dtype = torch.bfloat16 if has_bfloat16(pixels.device) else torch.float32
+        if self._device != pixels.device:
+            self.network.to(pixels.device, dtype, memory_format=torch.channels_last)
+            self._device = pixels.device
+        mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.spec.mean, self.spec.std))
+        if pixels.shape[-2:] != (self.spec.side,) * 2:
+            pixels = F.interpolate(pixels, self.spec.side, mode="bilinear", antialias=True)
+        inputs = ((pixels - mean) / std).to(dtype, memory_format=torch.channels_last)
+        stages = list(range(min(_STAGES, len(self.network.feature_info))))
+        last, maps = self.network.forward_intermediates(inputs, indices=stages)
+        summaries = [self.network.forward_head(last, pre_logits=True), *([last.mean(1)] if last.ndim == 3 else [])]
+        return [summary.float() for summary in summaries], maps
+
+
+def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
+    parts = []
+    for chunk in pixels.split(_CHUNK if pixels.is_cpu else 8 * _CHUNK):
+        outputs = [encoder(chunk) for encoder in encoders]
+        meanings = tuple(F.normalize(summary) for summaries, _ in outputs for summary in summaries)
+        texture = torch.cat([part for each in outputs[-1][1] for part in _spread(each.float().flatten(2))], 1)
+        parts.append(Features(meanings, texture, pixel_statistics(chunk)))
+    return Features.joined(parts)
+
+
+def _spread(maps: Tensor) -> tuple[Tensor, ...]:
+    mean = maps.mean(2)
+    return mean, (maps - mean[..., None]).square_().mean(2).sqrt(), maps.amax(2), maps.amin(2)
+
+
+def _timm() -> Any:
+    import timm  # a second to import, and only a witness needs it
+
+    return timm
+
+
+def _download(name: str) -> tuple[Path, str]:
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
+    repository = repository if "/" in repository else f"timm/{repository}"
+    try:
+        config = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision or None))
+        huggingface_hub.hf_hub_download(repository, "model.safetensors", revision=config.parent.name)
+    except Exception as error:  # the hub client's errors share no base
+        raise LiteBDError(
+            f"the witness {name} is not a folder here, and could not be fetched from Hugging Face "
+            f"({type(error).__name__}); give a copy with witness=FOLDER, or go without with witness=none"
+        ) from error
+    return config.parent, f"{repository}@{config.parent.name}"
+
+
+def _geometry(config: dict[str, Any], image_side: int) -> dict[str, Any]:
+    name, data = config["architecture"], config["pretrained_cfg"]
+    if not data.get("fixed_input_size"):
+        return {"side": min(max(image_side, _SIDES[0]), _SIDES[1]), "sized": False}
+    patch = name.partition("_patch")[2].partition("_")[0]
+    plain = name.startswith(("vit_", "deit")) and patch.isdecimal()
+    return {"side": _PATCHES * int(patch) if plain else data["input_size"][-1], "sized": plain}
+
+
+def _size(spec: EncoderSpec) -> dict[str, int]:
+    return {"img_size": spec.side} if spec.sized else {}
+
+
+def _rounded(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Every machine then has the same weights, whatever precision it runs in."""
+    return {name: (v.bfloat16() if v.is_floating_point() else v).cpu().contiguous() for name, v in weights.items()}

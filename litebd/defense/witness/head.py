@@ -1,0 +1,99 @@
+"""The small part of the witness that is fitted to one classifier's images, in closed form."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from litebd.defense.witness.encoders import Features
+
+_GAMMA, _RIDGE = 0.35, 0.08
+_SHRINKAGE = 0.1
+_MOST_DEVIATIONS = 6
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Kernel ridge regression. Inputs are scaled so that a typical one lies a unit from their centre."""
+
+    centre: Tensor
+    scale: Tensor
+    examples: Tensor
+    coefficients: Tensor
+
+    @classmethod
+    def fit(cls, inputs: Tensor, scale: Tensor, targets: Tensor) -> Self:
+        centre = inputs.mean(0)
+        examples = (inputs - centre) / scale
+        gram = _kernel(examples, examples) + _RIDGE * torch.eye(len(inputs), device=inputs.device)
+        return cls(centre, scale, examples, torch.cholesky_solve(targets, torch.linalg.cholesky(gram)).contiguous())
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return _kernel((inputs - self.centre) / self.scale, self.examples) @ self.coefficients
+
+
+@dataclass(frozen=True)
+class Distance:
+    """The log of Mahalanobis's distance from some inputs."""
+
+    centre: Tensor
+    scale: Tensor
+    whitening: Tensor
+
+    @classmethod
+    def fit(cls, inputs: Tensor, scale: Tensor) -> Self:
+        centre, identity = inputs.mean(0), torch.eye(inputs.shape[1], device=inputs.device)
+        lower = torch.linalg.cholesky(_bounded((inputs - centre) / scale).T.cov() + _SHRINKAGE * identity)
+        return cls(centre, scale, torch.linalg.solve_triangular(lower, identity, upper=False).T.contiguous())
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return (
+            (_bounded((inputs - self.centre) / self.scale) @ self.whitening).square().sum(1, keepdim=True) + 1
+        ).log()
+
+
+@dataclass(frozen=True)
+class Head:
+    scores: Regression
+    damaged_texture: Regression
+    damaged_pixels: Regression
+    odd_texture: Distance
+    odd_pixels: Distance
+
+    @classmethod
+    def fit(cls, features: Features, damaged: Tensor, targets: Tensor) -> Self:
+        """`damaged` marks the rows that are damaged copies of others, whose (N, T) targets they share."""
+        scales = [
+            each.var(0).sum().mul(len(features.meanings)).sqrt().expand(each.shape[1]) for each in features.meanings
+        ]
+        scores = Regression.fit(torch.cat(features.meanings, 1), torch.cat(scales) + 1e-6, targets)
+        damage, distances = [], []
+        for inputs in (features.texture, features.pixels):
+            spread = inputs.std(0) + 1e-3
+            damage.append(Regression.fit(inputs, spread * inputs.shape[1] ** 0.5, damaged[:, None].float() - 1))
+            # The floor keeps a feature that never varies from turning rounding into oddness.
+            distances.append(Distance.fit(inputs[~damaged], inputs[~damaged].std(0) + 0.1 * spread))
+        return cls(scores, damage[0], damage[1], distances[0], distances[1])
+
+    def __call__(self, features: Features) -> tuple[Tensor, Tensor]:
+        """The (N, T) predicted targets, and a column for each of SIGNS."""
+        signs = [
+            self.damaged_texture(features.texture),
+            self.damaged_pixels(features.pixels),
+            self.odd_texture(features.texture),
+            self.odd_pixels(features.pixels),
+        ]
+        return self.scores(torch.cat(features.meanings, 1)), torch.cat(signs, 1)
+
+
+SIGNS = ("damaged texture", "damaged pixels", "odd texture", "odd pixels")
+
+
+def _kernel(inputs: Tensor, examples: Tensor) -> Tensor:
+    squares = inputs.square().sum(1, keepdim=True) + torch.linalg.vector_norm(examples, dim=1).square()
+    return torch.addmm(squares, inputs, examples.T, alpha=-2).mul_(-_GAMMA).clamp_(-30, 0).exp_()
+
+
+def _bounded(deviations: Tensor) -> Tensor:
+    return deviations.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)

@@ -1,0 +1,23 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from litebd import Defense
+from litebd.defense.versions import VERSIONS
+from tests.defense.released import cases, summary
+
+CASES = cases()
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_rule_keeps_its_answers_and_its_evidence(version, case):
+    classifier, pixels, options = CASES[case]
+    defense = Defense(classifier, seed="recorded", detector="compact" if version > 1 else "none", **options)
+    defense.rule = VERSIONS[version]
+    expected = json.loads(Path(__file__).with_name(f"version-{version}.json").read_bytes())[case]
+    found = summary(defense(pixels))
+    differs = torch.stack([(torch.tensor(found[key]) - torch.tensor(expected[key])).abs() > 0.05 for key in expected])
+    assert differs.any(0).sum() <= 1  # another processor may round one pixel of one probe the other way
