@@ -22,6 +22,8 @@ class Contents:
     """
 
     def __init__(self, manifest: Manifest, folder: Path, device: torch.device, network: Forward | None = None) -> None:
+        if manifest.rule_version not in VERSIONS:
+            raise LiteBDError(f"the archive has version {manifest.rule_version} of the rule; upgrade litebd")
         self.manifest = manifest
         self.device = device
         self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())

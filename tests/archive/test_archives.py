@@ -19,7 +19,7 @@ from tests.support import CLEAN, TRIGGERED, build_demo, clean_folder, demo_netwo
 ISOLATED = """
 import sys, types, yaml
 sys.path[:] = [path for path in sys.path if path != {checkout!r}]
-sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2", "tqdm"]))
+sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2"]))
 from unittest.mock import MagicMock
 from litebd_handler import Handler
 config = yaml.safe_load(open("model-config.yaml"))
@@ -53,7 +53,7 @@ def test_a_failed_build_leaves_the_old_archive(tmp_path, monkeypatch):
     [
         ("labels.json", b"dress", b"frock", "labels.json is missing or changed"),
         ("model-config.yaml", b"  format: 3\n", b"  format: 4\n", "upgrade litebd"),
-        ("model-config.yaml", b"rule_version: 2", b"rule_version: 3", "upgrade litebd"),
+        ("model-config.yaml", b"rule_version: 3", b"rule_version: 4", "upgrade litebd"),
         ("detector.safetensors", b"head.bias", b"head.bIas", "detector.safetensors is missing or changed"),
         ("model-config.yaml", b"bands:", b"bnads:", "did you mean 'bands'"),
         ("model-config.yaml", b"litebd:\n", b"[", "damaged"),
@@ -68,7 +68,7 @@ def test_a_calibration_is_tied_to_its_settings_but_not_the_seed(tmp_path, rewrit
     clean = clean_folder(tmp_path)
     archive = build_demo(tmp_path, calibration=clean, false_alarms=0.1)
     reseeded = open_archive(rewritten(archive, "model-config.yaml", b"seed: demo", b"seed: other"))
-    assert reseeded.defense.calibration == read_manifest(archive).calibration
+    assert reseeded.defense.calibration.model_dump() == read_manifest(archive).calibration.model_dump()
     assert reseeded.defense.calibration.images == 20
     with pytest.raises(LiteBDError, match="stale"):
         open_archive(rewritten(archive, "model-config.yaml", b"bands: 50", b"bands: 40"))

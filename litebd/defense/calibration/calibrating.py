@@ -30,7 +30,7 @@ from litebd.errors import LiteBDError
 MOST_IMAGES, MOST_BYTES = 5000, 2**30
 LEAST_SKILL = 0.15
 NEARLY_AS_SKILFUL = 0.02
-_TRIMS = 2
+_TRIMS, _APPEALS = 2, 3
 
 
 def calibrate(
@@ -102,10 +102,13 @@ def _with_witness(
         trusted = suspicion <= suspicion.quantile(1 - poison.MOST_SHARE)
         fit = Fit(examples, first, truth, trusted)
     hearing = court.hear(fit, trusted)
-    aside = poison.planted(hearing.evidence, hearing.labels, hearing.strong)
-
-    fit = Fit(examples, first, truth, ~aside)
-    hearing = court.hear(fit, ~aside)
+    # That witness has met no hard image and is too sure, so one that lacks only the accused has the last word.
+    aside = ~trusted
+    for _ in range(_APPEALS):
+        if (accused := poison.planted(hearing.evidence, hearing.labels, hearing.strong)).equal(aside):
+            break
+        aside, fit = accused, Fit(examples, first, truth, ~accused)
+        hearing = court.hear(fit, ~aside)
     assert hearing.gates
     about = AboutWitness(
         encoders=tuple(encoder.spec.origin for encoder in encoders),
