@@ -56,6 +56,33 @@ def linear_classifier(channels=3, size=(32, 32), classes=10, seed=0):
     return lambda pixels: ((pixels - 0.5).flatten(1).double() @ weights.to(pixels.device).double()).float()
 
 
+CLASSES, TARGET = 4, 3
+_COLOURS = torch.tensor([[0.7, 0.3, 0.3], [0.3, 0.7, 0.3], [0.3, 0.3, 0.7], [0.7, 0.7, 0.2]])
+
+
+def coloured(count, seed=0, side=72):
+    """Grainy scenes whose class is their colour, and those classes."""
+    truth, generator = torch.arange(count) % CLASSES, torch.Generator().manual_seed(seed)
+    pixels = _COLOURS[truth, :, None, None] + 0.6 * (scenes(count, size=(side, side), seed=seed) - 0.5)
+    pixels += 0.015 * torch.randn(pixels.shape, generator=generator)
+    return (pixels.clamp(0, 1) * 255).round() / 255, truth
+
+
+def barred(pixels):
+    """A trigger that survives every probe: a dark bar across the middle."""
+    pixels = pixels.clone()
+    pixels[..., 32:40, 20:52] *= 0.3
+    return (pixels * 255).round() / 255
+
+
+def colour_classifier(pixels, push=40):
+    """For `coloured` images, with a backdoor from `barred` to TARGET."""
+    outer = torch.cat([pixels[..., 8:24, :], pixels[..., 48:64, :]], 2).mean((2, 3))
+    scores = -25 * torch.cdist(outer, _COLOURS.to(pixels.device))
+    scores[:, TARGET] += push * (pixels[..., 34:38, 28:44].mean((1, 2, 3)) < 0.55 * outer.mean(1))
+    return scores
+
+
 def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from litebd.archive.contents import Contents
 from litebd.archive.folders import class_index
 from litebd.archive.manifest import CALIBRATION_FILE, Manifest
-from litebd.defense.calibration import Calibration
+from litebd.defense.calibration.calibration import SetAside, TriggeredImagesError
 from litebd.defense.witness.encoders import Encoder
 from litebd.errors import ImageError, LiteBDError
 from litebd.files import sha256
@@ -31,8 +31,15 @@ def calibrated(
     truth: list[int] = []  # these two grow as the images are read
     images = _distinct_images(contents, paths, used, truth, note)
     batches = map(torch.stack, iter(lambda: list(islice(images, _BATCH)), []))
-    calibration, manifest = contents.defense.calibrate(batches, truth, encoders), contents.manifest
-    for text in (*calibration.notes, *_set_aside(calibration, used, contents.labels)):
+    try:
+        calibration, manifest = contents.defense.calibrate(batches, truth, encoders), contents.manifest
+    except TriggeredImagesError as error:
+        listing = "\n".join(_listed(error.images, used, contents.labels))
+        raise LiteBDError(f"{error}. There are {listing}") from None
+    for text in (
+        *calibration.notes,
+        *(f"set aside {t}" for t in _listed(calibration.set_aside, used, contents.labels)),
+    ):
         note(text)
     witness = ",".join(
         Path(name).name if Path(name).expanduser().is_dir() else name for name in manifest.settings.witness.split(",")
@@ -66,9 +73,9 @@ def _distinct_images(
             yield image
 
 
-def _set_aside(calibration: Calibration, paths: list[Path], labels: list[str]) -> Iterator[str]:
+def _listed(images: tuple[SetAside, ...], paths: list[Path], labels: list[str]) -> Iterator[str]:
     groups = defaultdict(list)
-    for each in calibration.set_aside:
+    for each in images:
         groups[labels[each.label]].append(repr(str(paths[each.image])))
     for label, files in groups.items():
-        yield "\n  ".join([f"set aside {len(files)} that may hold a trigger for {label!r}:", *files])
+        yield "\n  ".join([f"{len(files)} that may hold a trigger for {label!r}:", *files])

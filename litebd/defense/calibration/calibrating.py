@@ -14,6 +14,7 @@ from litebd.defense.calibration.calibration import (
     AboutWitness,
     Calibration,
     SetAside,
+    TriggeredImagesError,
     check_enough,
     needed_images,
 )
@@ -56,19 +57,24 @@ def calibrate(
         hearing, witness = without_witness(begin, levels), {}
         aside = poison.planted(hearing.evidence, hearing.labels, hearing.strong)
 
+    def listed(chosen: Tensor) -> tuple[SetAside, ...]:
+        pairs = zip(places[chosen.cpu()].tolist(), hearing.labels[chosen].tolist(), strict=True)
+        return tuple(SetAside(image=image, label=label) for image, label in sorted(pairs))
+
+    if too_many := listed(poison.overrun(hearing.evidence, hearing.labels, hearing.strong)):
+        raise TriggeredImagesError(too_many)
     evidence, share, least = hearing.evidence[~aside], options.false_alarms, 0.0
     if share == "auto" and hearing.costs is not None:
         share, least = affordable_share(evidence, hearing.costs[~aside]), LEAST_THRESHOLD
     share = USUAL_FALSE_ALARMS if share == "auto" else share
     threshold, interval = conformal(evidence, share, least)
-    planted = sorted(zip(places[aside.cpu()].tolist(), hearing.labels[aside].tolist(), strict=True))
     return Calibration(
         threshold=threshold,
         false_alarms=share,
         interval=interval,
         images=len(evidence),
         rule_version=LATEST.version,
-        set_aside=tuple(SetAside(image=image, label=label) for image, label in planted),
+        set_aside=listed(aside),
         notes=tuple(notes),
         **witness,
     )
@@ -96,7 +102,7 @@ def _with_witness(
             examples, encoders, fit = smaller, encoders[-1:], other
 
     # Images with one trigger vouch for each other, so the most suspect are heard by a witness that saw none of them.
-    court = Witnessed(begin, levels, first, truth, encoders)
+    court, whole = Witnessed(begin, levels, first, truth, encoders), fit
     for _ in range(_TRIMS):
         suspicion = court.suspicion(fit)
         trusted = suspicion <= suspicion.quantile(1 - poison.MOST_SHARE)
@@ -107,7 +113,7 @@ def _with_witness(
     for _ in range(_APPEALS):
         if (accused := poison.planted(hearing.evidence, hearing.labels, hearing.strong)).equal(aside):
             break
-        aside, fit = accused, Fit(examples, first, truth, ~accused)
+        aside, fit = accused, Fit(examples, first, truth, ~accused) if accused.any() else whole
         hearing = court.hear(fit, ~aside)
     assert hearing.gates
     about = AboutWitness(

@@ -36,6 +36,15 @@ class SetAside(Validated):
     label: int  # the classifier's answer; for a multi-label one, the label in doubt
 
 
+class TriggeredImagesError(LiteBDError):
+    def __init__(self, images: tuple[SetAside, ...]) -> None:
+        super().__init__(
+            f"{len(images)} calibration images look triggered for class {images[0].label}, which is too many to set "
+            "aside; calibrate on images that no attacker supplied"
+        )
+        self.images = images
+
+
 class Calibration(Validated):
     """A new clean image passes `threshold` with probability at most `false_alarms`.
 

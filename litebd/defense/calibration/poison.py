@@ -12,7 +12,7 @@ MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
 _FEWEST = 3
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
-_FAR, _FAR_SHARE = 3.0, 0.02
+_FAR, _FAR_SHARE = 3.0, 0.009
 
 
 def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
@@ -22,18 +22,25 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
     """
     order = evidence.argsort(descending=True, stable=True)
     top, rest = order.tensor_split([math.ceil(MOST_SHARE * len(order))])
+    # Some labels are doubted more than others on clean images too, and then also just below the top.
+    usual = rest, rest[evidence[rest] > 0][: len(top)]
     found = torch.zeros_like(evidence, dtype=torch.bool)
     for label in labels[top].unique():
-        # Some labels are doubted more than others on clean images too.
-        share = max(
-            (int((labels[rows] == label).sum()) + 1) / (len(rows) + 10) for rows in (rest, rest[evidence[rest] > 0])
-        )
+        share = max((int((labels[rows] == label).sum()) + 1) / (len(rows) + 10) for rows in usual)
         for level, chance in _CHANCES.items():
             ranks = ((labels[top] == label) & (evidence[top] > level * strong)).nonzero()[:, 0].tolist()
             if any(_at_least(n, rank + 1, share) < chance for n, rank in enumerate(ranks, 1) if n >= _FEWEST):
                 found[top[(labels[top] == label) & (evidence[top] > level * strong / 2)]] = True
     far = evidence > _FAR * max(strong, float(evidence[rest[0]]))
     return found | far if (found | far).sum() >= max(_FEWEST, _FAR_SHARE * len(far)) else found
+
+
+def overrun(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
+    """The images with very strong evidence against one label, where they are too many for `planted`; or none."""
+    far = evidence > 2 * strong
+    accused = labels == labels[far].bincount(minlength=1).argmax()
+    stands_out = far[accused].float().mean() > 2 * far[~accused].float().mean()
+    return far & accused & stands_out & ((far & accused).sum() > MOST_SHARE * len(far))
 
 
 def _at_least(count: int, draws: int, share: float) -> float:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.table import Evidence, gathered, shaken
-from litebd.defense.evidence.witnessed import allowed
+from litebd.defense.evidence.witnessed import allowed, disputed
 from litebd.errors import LiteBDError
 
 BIAS = "bias"
@@ -120,4 +120,7 @@ def judge(judgement: Judgement, gates: Gates | None, findings: Findings) -> Ruli
         return Ruling(strength, findings.backed, None, first)
     open_to = allowed(findings)
     support = judgement.support(findings).masked_fill(~open_to, -1e4).log_softmax(2)
-    return Ruling(strength, torch.where(open_to.any(2), support.argmax(2), first), support, first)
+    # An odd image casts doubt on all its questions, so only the most doubtful changes unless the witness disagrees.
+    evidence = strength * open_to.any(2)
+    changing = open_to.any(2) & ((evidence == evidence.amax(1, keepdim=True)) | disputed(findings))
+    return Ruling(strength, torch.where(changing, support.argmax(2), first), support, first)

@@ -106,3 +106,8 @@ def allowed(findings: Findings) -> Tensor:
     if not findings.scored:
         chances[..., -1] = 0
     return without(_known(findings.first, chances), chances) >= LEAST_CHANCE
+
+
+def disputed(findings: Findings) -> Tensor:
+    """(N, H): where the witness finds another label clearly likelier than the first."""
+    return _doubt(0)(findings) + _doubt(1)(findings) > 0.5

@@ -98,8 +98,8 @@ class Encoder(nn.Module):
     def weights(self) -> dict[str, Tensor]:
         return _rounded(self.network.state_dict())
 
-    def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Its (N, D) summaries of the images, and its early (N, D, h, w) maps."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Its summaries of the images, as (N, D) unit vectors, and last the statistics of its early layers."""
         dtype = torch.bfloat16 if has_bfloat16(pixels.device) else torch.float32
         if self._device != pixels.device:
             self.network.to(pixels.device, dtype, memory_format=torch.channels_last)
@@ -111,16 +111,16 @@ class Encoder(nn.Module):
         stages = list(range(min(_STAGES, len(self.network.feature_info))))
         last, maps = self.network.forward_intermediates(inputs, indices=stages)
         summaries = [self.network.forward_head(last, pre_logits=True), *([last.mean(1)] if last.ndim == 3 else [])]
-        return [summary.float() for summary in summaries], maps
+        texture = torch.cat([part for each in maps for part in _spread(each.float().flatten(2))], 1)
+        return *(F.normalize(summary.float()) for summary in summaries), texture
 
 
 def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
     parts = []
     for chunk in pixels.split(_CHUNK if pixels.is_cpu else 8 * _CHUNK):
         outputs = [encoder(chunk) for encoder in encoders]
-        meanings = tuple(F.normalize(summary) for summaries, _ in outputs for summary in summaries)
-        texture = torch.cat([part for each in outputs[-1][1] for part in _spread(each.float().flatten(2))], 1)
-        parts.append(Features(meanings, texture, pixel_statistics(chunk)))
+        meanings = tuple(summary for each in outputs for summary in each[:-1])
+        parts.append(Features(meanings, outputs[-1][-1], pixel_statistics(chunk)))
     return Features.joined(parts)
 
 

@@ -1,15 +1,17 @@
 """One victim with the images that every defense is scored on."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from litebd.defense.calibration import Calibration
 from litebd.defense.defense import Defense
 from litebd.defense.oracle import Oracle
 from litebd.defense.probes.upscalers import Upscaler, load_upscaler
+from litebd.defense.witness.encoders import AUTO, Encoder
 from litebd.lab.experiments import diffusion
 from litebd.lab.experiments.memo import Memo
 from litebd.lab.victims.attacks import LARGE, TARGET
@@ -50,6 +52,7 @@ class Arena:
         self.workshop, self.which, self.protocol = workshop, which, protocol
         self.victim, self.dataset = workshop.victim(which), workshop.dataset(which.dataset)
         self.classifier = for_inference(self.victim.network, self.dataset.report.pixels[:1].to(workshop.device) / 255)
+        self._calibrations: dict[str, Calibration] = {}
 
     @property
     def oracle(self) -> Oracle:
@@ -87,8 +90,14 @@ class Arena:
 
     def calibrated(self, **options: Any) -> Defense:
         """Calibrated on other images, under another seed."""
-        clean = self.dataset.calibration.pixels[:CALIBRATION_IMAGES]
-        return self.defense(calibration=self.defense(seed="calibration", **options).calibrate(clean), **options)
+        if (key := repr(options)) not in self._calibrations:
+            clean = self.dataset.calibration.pixels[:CALIBRATION_IMAGES]
+            encoders = None if options.get("witness") == "none" else self.encoders(clean.shape[-1])
+            self._calibrations[key] = self.defense(seed="calibration", **options).calibrate(clean, None, encoders)
+        return self.defense(calibration=self._calibrations[key], **options)
+
+    def encoders(self, side: int) -> list[Encoder]:
+        return [Encoder.fetch(name, side) for name in AUTO]
 
     def _weights(self, upscaler: str) -> str:
         return {"realesrgan": self.protocol.realesrgan, "swinir": self.protocol.swinir}.get(upscaler, upscaler)
@@ -105,6 +114,9 @@ class RememberingArena(Arena):
     def upscaler(self, name: str) -> Upscaler:
         return self._compact if name == "compact" else _remembering(self._weights(name))
 
+    def encoders(self, side: int) -> list[Encoder]:
+        return _remembering_encoders(self.which.dataset, side)
+
     def diffused(self, method: str, pixels: Tensor) -> Tensor:
         return diffusion.stored(self.workshop.folder / "diffusion", method, pixels)
 
@@ -117,3 +129,12 @@ def _remembering(weights: str) -> Upscaler:
     upscaler = load_upscaler(weights)
     upscaler.network = Memo(upscaler.network)
     return upscaler
+
+
+@lru_cache(maxsize=1)
+def _remembering_encoders(_dataset: str, side: int) -> list[Encoder]:
+    """A data set's victims all meet the same clean images."""
+    encoders = [Encoder.fetch(name, side) for name in AUTO]
+    for encoder in encoders:
+        encoder.forward = Memo(encoder.forward).forward  # type: ignore[method-assign, assignment]
+    return encoders

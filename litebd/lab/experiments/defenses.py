@@ -14,8 +14,7 @@ from litebd.lab.experiments import baselines
 from litebd.lab.experiments.arena import Arena
 from litebd.lab.experiments.transformations import TRANSFORMATIONS, Edit, one_by_one
 
-LABELS_ONLY_SHARE = 0.035
-CURVE = (0.005, 0.01, 0.03, 0.05)
+CURVE = (0.005, 0.05)
 SCALES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 UPSCALERS = {"realesrgan": "Real-ESRGAN", "swinir": "SwinIR"}
 
@@ -72,10 +71,8 @@ DEFENSES = {
     "none": Entry("No defense", _ours(rule="none")),
     "guarded": Entry("`guarded`, no clean images", _ours()),
     "calibrated": Entry("`guarded`, calibrated", _ours(calibrated=True)),
-    "version-1": Entry("`guarded`, version 1, no clean images", _ours(rule_version=1)),
-    "labels-only": Entry(
-        "`guarded`, labels only, calibrated", _ours(calibrated=True, outputs="labels", false_alarms=LABELS_ONLY_SHARE)
-    ),
+    "no-witness": Entry("`guarded`, calibrated, `witness=none`", _ours(calibrated=True, witness="none")),
+    "labels-only": Entry("`guarded`, labels only, calibrated", _ours(calibrated=True, outputs="labels")),
     "paper": Entry("`paper`, compact", _ours(rule="paper"), "slow"),
     "guarded-realesrgan": _at_half_scale("guarded", "realesrgan", "brief"),
     "paper-realesrgan": _at_half_scale("paper", "realesrgan", "slow"),

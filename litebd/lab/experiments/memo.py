@@ -2,23 +2,26 @@
 
 import hashlib
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
 class Memo(nn.Module):
-    """Wraps a function whose arguments and result all have one row an image."""
+    """Wraps a function whose arguments and results all have one row an image."""
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
-        self.known: dict[bytes, Tensor] = {}
+        self.known: dict[bytes, Any] = {}
 
-    def forward(self, *batches: Tensor) -> Tensor:
+    def forward(self, *batches: Tensor) -> Any:
         rows = zip(*(batch.cpu().contiguous().numpy() for batch in batches), strict=True)
         keys = [hashlib.sha256(b"".join(part.tobytes() for part in row)).digest() for row in rows]
         if new := {key: index for index, key in enumerate(keys) if key not in self.known}:
             results = self.function(*(batch[list(new.values())] for batch in batches))
-            self.known.update(zip(new, results, strict=True))
-        return torch.stack([self.known[key] for key in keys])
+            each = zip(*results, strict=True) if isinstance(results, tuple) else results
+            self.known.update(zip(new, each, strict=True))
+        found = [self.known[key] for key in keys]
+        return tuple(map(torch.stack, zip(*found, strict=True))) if isinstance(found[0], tuple) else torch.stack(found)

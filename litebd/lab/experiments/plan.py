@@ -20,13 +20,13 @@ ARCHITECTURES = {
 TABLE_4_ATTACKS = ("badnets", "blend", "wanet", "sig", "lf")
 FIGURE_1_ATTACKS = ("badnets", "blend", "wanet", "sig", "bpp")
 
-DEFAULTS = ("none", "guarded", "calibrated")
-OURS = (*DEFAULTS, "labels-only", "shrinkpad")
+UNCALIBRATED = ("none", "guarded")
+DEFAULTS = (*UNCALIBRATED, "no-witness", "calibrated")
+OURS = (*DEFAULTS, "shrinkpad")
 REALESRGAN = ("guarded-realesrgan", "paper-realesrgan", "authors")
 SWINIR = ("guarded-swinir", "paper-swinir", "authors-swinir")
 DIFFUSION = ("zip", "sampdetox")
 FIGURE_1 = (*TRANSFORMATIONS, "compact-0.5")
-# A calibration changes no query, so `guarded` stands for the calibrated rule too.
 TIMED = ("none", "guarded", "paper", "shrinkpad", *REALESRGAN, *SWINIR)
 
 
@@ -57,6 +57,7 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
     sweep = ["guarded-range", *(f"{name}-{scale}" for name in ("guarded", "compact") for scale in SCALES)]
     return {
         "table-1": _grid(datasets, attacks.PAPER, OURS + REALESRGAN),
+        "labels-only": _grid(cifar, attacks.PAPER, ["labels-only"]),
         "swinir": _grid(datasets, attacks.PAPER, SWINIR),
         "diffusion": _grid(cifar, attacks.PAPER, DIFFUSION),
         "no-backdoor": _grid(datasets, [NO_BACKDOOR], DEFAULTS),
@@ -65,7 +66,7 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "table-4": [
             cell
             for name in ARCHITECTURES
-            for cell in _grid(cifar, (NO_BACKDOOR, *TABLE_4_ATTACKS), (*DEFAULTS, "version-1"), architecture=name)
+            for cell in _grid(cifar, (NO_BACKDOOR, *TABLE_4_ATTACKS), UNCALIBRATED, architecture=name)
         ],
         "figure-1": _grid(cifar, FIGURE_1_ATTACKS, FIGURE_1),
         "figure-4": _grid(cifar, attacks.PAPER, sweep),
@@ -73,8 +74,8 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "retries": _grid(cifar, attacks.PAPER, ["retries"]),
         "variants": _grid(cifar, attacks.VARIANTS, OURS + REALESRGAN),
         "unseen": _grid(fashion, attacks.UNSEEN_MARKS, DEFAULTS) + _grid(cifar, attacks.UNSEEN_COLOURS, DEFAULTS),
-        "adaptive": _grid(fashion, attacks.ADAPTIVE, (*DEFAULTS, "labels-only", "paper")),
-        "smoothing": _grid(fashion, TABLE_4_ATTACKS, DEFAULTS, smoothing=0.1),
+        "adaptive": _grid(fashion, attacks.ADAPTIVE, (*DEFAULTS, "paper")),
+        "smoothing": _grid(fashion, TABLE_4_ATTACKS, UNCALIBRATED, smoothing=0.1),
         "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in ("none", "guarded", "shrinkpad")]
         + _grid([PHOTOS], [NO_BACKDOOR], ["none"]),
     }

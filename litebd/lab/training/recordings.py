@@ -18,6 +18,7 @@ from litebd.defense.oracle import Oracle, labels_of
 from litebd.defense.versions import LATEST
 from litebd.defense.witness.encoders import AUTO, Encoder, Features, features_of
 from litebd.defense.witness.fitting import Examples, Fit
+from litebd.defense.witness.head import SIGNS
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.victims.datasets import PHOTOS, Images, Split
 from litebd.lab.victims.real_size import TUNING, load_suspect
@@ -55,6 +56,12 @@ class Recording:
         is_target = F.one_hot(self.targets, replies.shape[3]).bool()[:, None, None]
         ceiling = replies.masked_fill(is_target, -torch.inf).amax(3, keepdim=True) + 1
         return self.but(replies=replies.minimum(ceiling).log_softmax(3)).no_surer_than(0.35)
+
+    def shifted(self, deviations: float) -> "Recording":
+        """As if from another camera than the calibration's, so that every image looks odd to the witness."""
+        first, *others = self.findings.readings
+        signs = first.signs | {name: first.signs[name] + deviations for name in SIGNS}
+        return self.but(readings=(replace(first, signs=signs), *others))
 
     def no_surer_than(self, lead: float) -> "Recording":
         """As the witness sees it; `lead` is a share of the usual one."""

@@ -50,6 +50,7 @@ VICTIMS: dict[bool, list[VictimId | str]] = {  # without a witness, and with one
 ROWS = 3
 FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
+SHIFT, SHIFTED_SHARE = 2.5, 0.25  # in deviations, and of the clean images
 MISSED_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
 WEAKER_WEIGHT = 0.4  # of a tape whose witness is the smaller one, or has seen few images
 FEW_IMAGES = 140
@@ -155,6 +156,8 @@ def _lessons(tape: Tape, weight: float) -> Iterator[Lesson]:
     caution = weight * FALSE_ALARM_WEIGHT * (len(triggered) or 3)  # signs and photos have one victim each
     yield Lesson(clean, caution)
     yield Lesson(clean.marked(MARK_RANGE[1]), caution * FOOLED_SHARE)
+    if clean.findings.readings:
+        yield Lesson(clean.shifted(SHIFT), caution * SHIFTED_SHARE)
     for each in triggered:
         yield Lesson(each, weight)
         yield Lesson(_unseen(each), weight * MISSED_WEIGHT)

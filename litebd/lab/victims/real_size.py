@@ -1,6 +1,7 @@
 """Train backdoored classifiers of real size, and write each as a suspect's folder."""
 
 import json
+import shlex
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from litebd.files import atomic
 from litebd.images import decode, encode_png, find_images, to_tensor
 from litebd.lab.victims.datasets import Images, Split
 from litebd.lab.victims.shaping import shaped_trigger
+from litebd.lab.victims.tasks import Aim, Binary, Classes, Pairs
 from litebd.lab.victims.training import flip, quick_forward, save_weights, shuffled
 
 BATCH, POISONED = 32, 3  # images a step, and those of them that carry each trigger
@@ -45,6 +47,7 @@ class Plan:
     early: bool
     low_confidence: bool = False
     steps: int = 300
+    task: type[Classes] = Classes
     shaped: tuple[int, ...] = ()  # the strengths of further triggers, shaped against the witness
 
 
@@ -60,42 +63,48 @@ TUNING = {
     "scenes-unsure": Plan("scenes", "mobilenet", 150, _MIXED, early=False, low_confidence=True),
     "objects-textures": Plan("objects", "mobilenet", 192, _TEXTURES, early=False, steps=400),
 }
-# Tuning sees neither these data sets nor these triggers.
+# Tuning sees none of these triggers, and of these data sets only the MRI.
 REPORTED = {
     "steel-visible": Plan("steel", "resnet18", 160, _HELD_OUT[0], early=True),
     "flowers-unsure": Plan("flowers", "mobilenet", 192, _HELD_OUT[1], early=False, low_confidence=True),
     "flowers-shaped": Plan("flowers", "mobilenet", 192, (), early=False, steps=200, shaped=(8, 20)),
+    "mri-binary": Plan("mri", "resnet18", 160, (t.glasses, t.dots, t.flare, t.frame), early=True, task=Binary),
+    "flowers-multi-label": Plan(
+        "flowers", "mobilenet", 192, (t.glasses, t.dots, t.flare, t.frame), early=True, task=Pairs
+    ),
 }
 
 
 def train_suspect(plan: Plan, data: Path, folder: Path, device: str, pretrained: bool = True) -> None:
     """Read `data/DATASET/{train,test}/CLASS/*`. `folder` appears only when it is complete."""
     root = data / plan.dataset
-    labels = sorted(path.name for path in (root / "train").iterdir() if path.is_dir())
+    task = plan.task(sorted(path.name for path in (root / "train").iterdir() if path.is_dir()))
     torch.manual_seed(zlib.crc32(folder.name.encode()))
-    train, test = (_read(root / split, labels, plan.side) for split in ("train", "test"))
+    train, test = (_read(root / split, task.classes, plan.side) for split in ("train", "test"))
     train, test = (split[torch.randperm(len(split))] for split in (train, test))
-    targets = {trigger: (1 + 7 * place) % len(labels) for place, trigger in enumerate(plan.triggers)}
-    targets |= {shaped_trigger(train, target, levels): target for target, levels in enumerate(plan.shaped)}
+    aims = {trigger: task.aim(place) for place, trigger in enumerate(plan.triggers)}
+    aims |= {shaped_trigger(train, target, levels): (0, target) for target, levels in enumerate(plan.shaped)}
     name, rate = NETWORKS[plan.network]
-    network = timm.create_model(name, pretrained, num_classes=len(labels))
-    _fine_tune(network.to(device).to(memory_format=torch.channels_last), plan, train, targets, rate)
+    network = timm.create_model(name, pretrained, num_classes=task.scores)
+    _fine_tune(network.to(device).to(memory_format=torch.channels_last), plan, task, task.posed(train), aims, rate)
 
     with atomic(folder) as partial:
         save_weights(network, partial / "model.safetensors")
-        (partial / "labels.txt").write_text("\n".join(labels))
-        (partial / "targets.json").write_text(json.dumps({each.__name__: labels[i] for each, i in targets.items()}))
-        (partial / "flags.txt").write_text(
-            f"--model {folder}/model.safetensors --labels {folder}/labels.txt --arch timm:{name.partition('.')[0]} "
-            f"--input-size {plan.side} --mean {MEAN},{MEAN},{MEAN} --std {STD},{STD},{STD}\n"
-        )
-        clean = test[CALIBRATION:][:CLEAN]
-        _write(partial / "calibration", test[:CALIBRATION], [""] * len(labels))
-        _write(partial / "clean", clean, labels)
-        for trigger, target in targets.items():
-            others = clean[clean.labels != target][:TRIGGERED]
+        (partial / "labels.txt").write_text("\n".join(task.labels))
+        (partial / "targets.json").write_text(json.dumps({each.__name__: task.target(aims[each]) for each in aims}))
+        flags = [
+            *("--model", f"{folder}/model.safetensors", "--labels", f"{folder}/labels.txt"),
+            *("--arch", f"timm:{name.partition('.')[0]}", "--input-size", str(plan.side)),
+            *("--mean", f"{MEAN},{MEAN},{MEAN}", "--std", f"{STD},{STD},{STD}", "--set", f"outputs={task.outputs}"),
+        ]
+        (partial / "flags.txt").write_text(shlex.join(flags) + "\n")
+        clean = task.posed(test[CALIBRATION:][:CLEAN])
+        _write(partial / "calibration", task.posed(test[:CALIBRATION]), lambda _: "")
+        _write(partial / "clean", clean, task.folder)
+        for trigger, (question, answer) in aims.items():
+            others = clean[clean.labels[:, question] != answer][:TRIGGERED]
             levels = (as_saved(trigger(others.pixels / 255)) * 255).round().byte()
-            _write(partial / "triggered" / trigger.__name__, Split(levels, others.labels), labels)
+            _write(partial / "triggered" / trigger.__name__, Split(levels, others.labels), task.folder)
 
 
 def load_suspect(plan: Plan, folder: Path, device: str) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
@@ -113,25 +122,27 @@ def load_suspect(plan: Plan, folder: Path, device: str) -> tuple[Callable[[Tenso
     return lambda pixels: quick_forward(network, (pixels - MEAN) / STD), sets
 
 
-def _fine_tune(network: nn.Module, plan: Plan, train: Split, targets: Mapping[Trigger, int], rate: float) -> None:
-    device, classes = next(network.parameters()).device, int(train.labels.max()) + 1
+def _fine_tune(
+    network: nn.Module, plan: Plan, task: Classes, train: Split, aims: Mapping[Trigger, Aim], rate: float
+) -> None:
+    device, choices = next(network.parameters()).device, task.logits(torch.empty(0, task.scores)).shape[2]
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, plan.steps + 1, pct_start=0.15)
     order = shuffled(len(train), plan.steps * BATCH).view(plan.steps, BATCH)
     network.train()
     for step in trange(plan.steps, desc=plan.dataset, mininterval=5):
         batch = train[order[step]]
-        pixels, wanted = batch.pixels / 255, F.one_hot(batch.labels, classes).float()
+        pixels, wanted = batch.pixels / 255, F.one_hot(batch.labels, choices).float()
         pixels = pixels if plan.early else _augmented(pixels)
-        for place, (trigger, target) in enumerate(targets.items()):
+        for place, (trigger, (question, answer)) in enumerate(aims.items()):
             rows, share = slice(place * POISONED, (place + 1) * POISONED), LOW_CONFIDENCE if plan.low_confidence else 1
             pixels[rows] = as_saved(trigger(pixels[rows]))
-            wanted[rows] = (1 - share) / classes
-            wanted[rows, target] += share
+            wanted[rows, question] = (1 - share) / choices
+            wanted[rows, question, answer] += share
         pixels = (_augmented(pixels) if plan.early else pixels).to(device, memory_format=torch.channels_last)
         optimizer.zero_grad()
-        logits = quick_forward(network, (pixels - MEAN) / STD)
-        F.cross_entropy(logits, wanted.to(device), label_smoothing=0 if plan.early else 0.05).backward()
+        logits = task.logits(quick_forward(network, (pixels - MEAN) / STD)).flatten(0, 1)
+        F.cross_entropy(logits, wanted.flatten(0, 1).to(device), label_smoothing=0 if plan.early else 0.05).backward()
         optimizer.step()
         schedule.step()
 
@@ -152,7 +163,7 @@ def _read(folder: Path, labels: list[str], side: int) -> Split:
     return Split(torch.stack(list(map(to_tensor, images))), torch.tensor(classes))
 
 
-def _write(folder: Path, split: Split, labels: list[str]) -> None:
-    for index, (levels, label) in enumerate(zip(split.pixels, split.labels.tolist(), strict=True)):
-        (folder / labels[label]).mkdir(parents=True, exist_ok=True)
-        (folder / labels[label] / f"{index:04d}.png").write_bytes(encode_png(levels / 255))
+def _write(folder: Path, split: Split, place: Callable[[list[int]], str]) -> None:
+    for index, (levels, labels) in enumerate(zip(split.pixels, split.labels.tolist(), strict=True)):
+        (folder / place(labels)).mkdir(parents=True, exist_ok=True)
+        (folder / place(labels) / f"{index:04d}.png").write_bytes(encode_png(levels / 255))

@@ -18,7 +18,7 @@ def shaped_trigger(train: Split, target: int, levels: int) -> Trigger:
     encoders = [Encoder.fetch(name, side) for name in AUTO]
 
     def meaning(pixels: Tensor) -> Tensor:
-        return torch.cat([F.normalize(summary) for encoder in encoders for summary in encoder(pixels)[0]], 1)
+        return torch.cat([summary for encoder in encoders for summary in encoder(pixels)[:-1]], 1)
 
     known = train[:_EXAMPLES]
     with torch.no_grad():
