@@ -22,6 +22,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `litebd archive`.")
     parser.add_argument("--clean", type=Path, help="default: the demo's samples")
     parser.add_argument("--triggered", type=Path)
+    parser.add_argument("--calibrate", metavar="DIR", help="for the defended archives")
     parser.add_argument("--triggered-share", default="0.1")
     parser.add_argument("--target", default="dress")
     parser.add_argument("--users", type=int, nargs="+", default=[1, 8, 64])
@@ -38,7 +39,8 @@ def main() -> int:
     results = {}
     for title, setting in archives.items():
         with tempfile.TemporaryDirectory() as folder:
-            source = model if "--model" in model else ["--model", "demo", *model]
+            source = [*model] if "--model" in model else ["--model", "demo", *model]
+            source += ["--calibrate", options.calibrate] if options.calibrate and title != "undefended" else []
             if litebd(["archive", *source, "--name", "model", "--export-path", folder, "--set", setting]) == 0:
                 results[title] = _under_load(Path(folder), options)
             elif title == "Real-ESRGAN" and options.realesrgan == "realesrgan":
@@ -108,8 +110,8 @@ def _print(results: dict[str, list[Summary]]) -> None:
     bare, defended = results["undefended"], results["defended"]
     latency = defended[0]["p95_ms"] / bare[0]["p95_ms"]
     most = [max(run["requests_a_second"] for run in runs) for runs in (defended, bare)]
-    print(f"\nDefended over undefended: throughput {most[0] / most[1]:.2f} (target: at least 0.33)")
-    print(f"p95 with {bare[0]['users']} user(s): {latency:.2f} (target for one: at most 3)")
+    print(f"\nDefended over undefended: throughput {most[0] / most[1]:.2f}")
+    print(f"p95 with {bare[0]['users']} user(s): {latency:.2f}")
 
 
 def _plot(results: dict[str, list[Summary]]) -> Figure:

@@ -1,6 +1,7 @@
 """The whole lab at toy size."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,21 +9,28 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from litebd import Defense, LiteBDError
+from litebd.defense import versions
 from litebd.defense.evidence.detector import load_detector
+from litebd.defense.probes.table import Probe
 from litebd.defense.probes.upscalers import load_upscaler
+from litebd.evaluation import triggers
 from litebd.evaluation.tally import Tally
 from litebd.images import encode_png
 from litebd.lab.experiments import arena, diffusion, plan
 from litebd.lab.experiments.defenses import CURVE, DEFENSES
 from litebd.lab.experiments.records import read_results
+from litebd.lab.experiments.suspects import read_suspects
 from litebd.lab.reporting.pages import PLOTS
 from litebd.lab.reporting.tables import Tables
-from litebd.lab.training import recordings, tuning
+from litebd.lab.training import recordings, tuning, weights
+from litebd.lab.victims import real_size
 from litebd.lab.victims import workshop as victims
 from litebd.lab.victims.attacks import ATTACKS
 from litebd.lab.victims.datasets import load_dataset
 from litebd.lab.victims.networks import build_network
-from tests.support import demo_network, scenes
+from litebd.lab.victims.tasks import Binary, Pairs
+from tests.support import demo_network, sample_pixels, scenes
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +66,14 @@ def reproduce(cli, toy, upscaler_files, monkeypatch):
     blur = SimpleNamespace(zip=lambda x: 0.9 * x, sampdetox=lambda x: 0.8 * x)
     monkeypatch.setattr(diffusion, "load_diffusion", lambda _: blur)
     sizes = ["--clean-images=6", "--triggered-images=4", "--slow-images=2", "--diffused-images=2"]
-    weights = [f"--{name}={path}" for name, path in upscaler_files.items()]
-    return lambda selection: cli("lab", "reproduce", *toy, *sizes, *weights, *selection.split())
+    files = [f"--{name}={path}" for name, path in upscaler_files.items()]
+    return lambda selection: cli("lab", "reproduce", *toy, *sizes, *files, *selection.split())
 
 
 def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
     for selection in (
         "--dataset cifar10 --defense none guarded shrinkpad zip",
-        "--dataset cifar10 --attack badnets --experiment table-1 table-3 table-4 swinir diffusion retries",
+        "--dataset cifar10 --attack badnets --experiment table-1 table-3 table-4 swinir diffusion retries labels-only",
         "--experiment figure-1 figure-4 --attack badnets",
         "--dataset fashion-mnist photos --attack lira patch --defense guarded",
         "--experiment unseen adaptive --defense guarded paper",
@@ -79,7 +87,7 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
     assert unscored == {f"calibrated-{share}" for share in CURVE}
     record = records["cifar10", "resnet18-fine", 0.0, "badnets", "guarded"]
     assert (record.clean["images"], record.triggered["images"], record.steps, record.device) == (6, 4, 2, "cpu")
-    page = (tmp_path / "docs/results.md").read_text()
+    page = (tmp_path / "docs/paper.md").read_text()
     assert "| ZIP | 5 / 20 |" in page
     assert "| `paper`, Real-ESRGAN | not run |" in page  # one attack of ten is no mean
     assert "SwinIR stand-in" not in page
@@ -94,7 +102,7 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
 
 def test_another_network_in_swinirs_place_is_labelled(reproduce, upscaler_files, tmp_path):
     reproduce(f"--dataset cifar10 --attack badnets --defense paper-swinir --swinir={upscaler_files['realesrgan']}")
-    assert "**The SwinIR stand-in** is ESRGAN" in (tmp_path / "docs/results.md").read_text()
+    assert "**The SwinIR stand-in** is ESRGAN" in (tmp_path / "docs/paper.md").read_text()
 
 
 def test_table_2_times_every_defense_without_remembering(reproduce, tmp_path, monkeypatch):
@@ -104,26 +112,54 @@ def test_table_2_times_every_defense_without_remembering(reproduce, tmp_path, mo
     rows = json.loads((tmp_path / "docs/data/times.json").read_text())["seconds"]["cifar10"]
     assert list(rows) == [*plan.TIMED, *plan.DIFFUSION]
     assert all(row["clean"] > 0 and row["triggered"] > 0 and row["images"] == 2 for row in rows.values())
-    assert f"| ZIP | {rows['zip']['clean']:.3g} / " in (tmp_path / "docs/results.md").read_text()
+    assert f"| ZIP | {rows['zip']['clean']:.3g} / " in (tmp_path / "docs/paper.md").read_text()
 
 
-def test_tuning_writes_weights_that_the_rule_can_use(toy, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "VICTIMS", [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")])
+@pytest.fixture
+def toy_plan(monkeypatch):
+    monkeypatch.setitem(real_size.NETWORKS, "tiny", ("test_resnet", 1e-3))
+    for name, count in (("CALIBRATION", 134), ("CLEAN", 20), ("TRIGGERED", 6)):
+        monkeypatch.setattr(real_size, name, count)
+    return real_size.Plan("cifar10", "tiny", 32, (triggers.badge, triggers.rings), early=True, steps=2)
+
+
+def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path, monkeypatch):
+    rule = versions.Rule(3, (*versions.PROBES, Probe("upside down", 1, lambda views: views.restored.flip(-2))))
+    defense = Defense(demo_network())
+    defense.rule = rule
+    with pytest.raises(LiteBDError, match=r"upside down.*litebd lab tune"):
+        defense(sample_pixels())
+
+    small = [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")]
+    monkeypatch.setattr(tuning, "VICTIMS", {False: small, True: ["toy"]})
+    monkeypatch.setitem(real_size.TUNING, "toy", toy_plan)
+    monkeypatch.setattr(weights, "STEPS", 3)
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
-    monkeypatch.setattr(tuning.evidence, "DROPS", (-9, -9, -9))
-    tuning.tune(
-        victims.Workshop(data, epochs=1, max_steps=2),
-        tmp_path / "weights.json",
-        tmp_path / "ablation.json",
-    )
-    fitted, shipped = (
-        json.loads(path.read_text()) for path in (tmp_path / "weights.json", tuning.evidence.WEIGHTS_FILE)
-    )
-    assert [torch.tensor(fitted[kind]["rows"]).shape for kind in shipped] == [
-        torch.tensor(each["rows"]).shape for each in shipped.values()
-    ]
-    assert "transplants" in json.loads((tmp_path / "ablation.json").read_text())["left_out"]
+    for module in (tuning, recordings):
+        monkeypatch.setattr(module, "LATEST", rule)
+    workshop = victims.Workshop(data, epochs=1, max_steps=2, pretrained=False)
+    tuning.tune(workshop, (False, True), tmp_path / "weights.json", tmp_path / "ablation.json")
+
+    monkeypatch.setattr(versions.Rule, "weights_file", tmp_path / "weights.json")
+    defense.rule = versions.Rule(3, rule.probes)
+    assert defense(sample_pixels()).queries.max() in (10, 18)
+    assert "upside down" in defense.rule.judgement(scored=True, witness=True).support.rows[0]
+    assert "upside down" in json.loads((tmp_path / "ablation.json").read_text())["scores"]
+
+
+def test_suspects_are_trained_scored_and_reported(cli, toy, toy_plan, tmp_path, monkeypatch):
+    plans = {"pairs": replace(toy_plan, task=Pairs), "one-logit": replace(toy_plan, task=Binary)}
+    monkeypatch.setattr(real_size, "REPORTED", plans)
+    assert cli("lab", "suspects", *toy, "--variant", "uncalibrated").out.count("uncalibrated: ASR") == 2
+    folder = tmp_path / "cache/lab/suspects/reported"
+    assert json.loads((folder / "pairs/targets.json").read_text()) == {"badge": "0", "rings": "not 1"}
+    assert cli("lab", "suspects", folder, "--only", "one-logit").status == 0
+    record = read_suspects(tmp_path / "docs")["ready-made", "one-logit", "calibrated"]
+    assert (record["clean"]["images"], set(record["triggers"])) == (20, {"badge", "rings"})
+    assert cli("lab", "report").status == 0
+    assert "| `one-logit` |" in (tmp_path / "docs/results.md").read_text()
+    assert "choose each variant" in cli("lab", "suspects", folder, "--variant", "other").err
 
 
 def test_the_upscaler_the_detector_and_the_demo_train(cli, data, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from litebd.errors import LiteBDError
-from litebd.files import ASSETS, atomic, cache_folder, sha256
+from litebd.files import ASSETS, cache_folder
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ def upscaler_file(name: str) -> Path:
 
 def _download(name: str, path: Path) -> None:
     release = RELEASES[name]
-    with atomic(path) as partial:
-        try:
-            torch.hub.download_url_to_file(release.url, str(partial))
-        except OSError as error:
-            raise LiteBDError(
-                f"could not fetch {name} from {release.url} ({error}). "
-                "Download it elsewhere and give its path as the upscaler."
-            ) from error
-        if release.sha256 and sha256(partial) != release.sha256:
-            raise LiteBDError(f"the file fetched from {release.url} does not have the published checksum")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        torch.hub.download_url_to_file(release.url, str(path), release.sha256)
+    except OSError as error:
+        raise LiteBDError(
+            f"could not fetch {name} from {release.url} ({error}). "
+            "Download it elsewhere and give its path as the upscaler."
+        ) from error
+    except RuntimeError as error:
+        raise LiteBDError(f"the file fetched from {release.url} does not have the published checksum") from error

@@ -2,7 +2,6 @@
 
 from matplotlib.figure import Figure
 
-from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
 from litebd.defense.options import Options
 from litebd.lab.experiments import plan
 from litebd.lab.experiments.defenses import CURVE, SCALES
@@ -13,19 +12,19 @@ from litebd.lab.victims import attacks
 def trade_off(tables: Tables) -> Figure:
     figure = Figure((9.5, 4.4), layout="constrained")
     axes = figure.subplots()
-    shares = {share: f"calibrated-{share}" for share in CURVE} | {USUAL_FALSE_ALARMS: "calibrated"}
+    shares = {share: f"calibrated-{share}" for share in CURVE}
     curve = {share: found for share in sorted(shares) if (found := tables.get("cifar10", attacks.PAPER, shares[share]))}
     lost, rates = [each.ca_lost for each in curve.values()], [each.asr for each in curve.values()]
     axes.plot(lost, rates, ".-", label="guarded, calibrated, by false_alarms")
     for share, x, y in zip(curve, lost, rates, strict=True):
         axes.annotate(f"{share:.1%}", (x, y), xytext=(4, 3), textcoords="offset points", fontsize=7)
-    others = [name for name in plan.OURS + plan.REALESRGAN + plan.SWINIR + plan.DIFFUSION if name != "calibrated"]
-    for name, marker in zip(others, "X*s^DvPdph<>", strict=True):
+    others = plan.OURS + plan.REALESRGAN + plan.SWINIR + plan.DIFFUSION
+    for name, marker in zip(others, "X*so^DvPdph<>", strict=True):
         if found := tables.get("cifar10", attacks.PAPER, name):
             axes.plot(found.ca_lost, found.asr, marker, label=tables.title(name).replace("`", ""))
-    axes.set(title="CIFAR-10, mean over the ten attacks: lower left is better", yscale="log", ylim=(0.02, 1.1))
+    axes.set(title="CIFAR-10, mean over the ten attacks: lower left is better", yscale="log", ylim=(0.004, 1.1))
     axes.set(xlabel="points of clean accuracy lost", ylabel="attack success rate", xlim=(-4, None))
-    axes.set_yticks(ticks := (0.02, 0.05, 0.1, 0.2, 0.5, 1), map(str, ticks))
+    axes.set_yticks(ticks := (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1), map(str, ticks))
     axes.grid(alpha=0.3)
     figure.legend(fontsize=8, loc="outside right center")
     return figure

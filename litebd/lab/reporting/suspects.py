@@ -50,3 +50,19 @@ class Summary:
             f"ASR {self.asr:.3f} ({triggers}); CA lost {self.ca_lost:z.1f} points; PA {self.pa_kept:.0%} of CA; "
             f"{self.clean('changed'):.1%} of clean answers changed; {self.clean('queries'):.2f} queries"
         )
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """The records by group, suspect and variant."""
+
+    records: dict[tuple[str, str, str], dict[str, Any]]
+
+    def each(self, group: str, variant: str) -> dict[str, Summary]:
+        return {key[1]: Summary([record]) for key, record in self.records.items() if key[::2] == (group, variant)}
+
+    def mean(self, group: str, variant: str) -> Summary | None:
+        """None unless every suspect of the group has been scored in that way."""
+        found = self.each(group, variant)
+        complete = found and set(found) == {name for other, name, _ in self.records if other == group}
+        return Summary([each.records[0] for each in found.values()]) if complete else None

@@ -12,6 +12,7 @@ from litebd.defense.evidence.table import Evidence, gathered
 from litebd.defense.evidence.witnessed import allowed
 from litebd.lab.training.recordings import Recording
 
+STEPS = 300
 _DECAY, _WITNESS_DECAY = 2e-4, 4e-5
 
 
@@ -54,7 +55,7 @@ def _logistic(
 
     tables = (0.3 * torch.randn(4, rows, len(names), generator=torch.Generator().manual_seed(0))).requires_grad_()
     optimizer = torch.optim.Adam([tables], 0.08)
-    for _ in range(300):
+    for _ in range(STEPS):
         scores = ((tables * used) @ x.T * 3).logsumexp(1) / 3
         errors = F.binary_cross_entropy_with_logits(scores, y.expand_as(scores), reduction="none")
         losses = errors @ share / share.sum() + decay * tables[..., :-1].square().sum((1, 2))
@@ -76,7 +77,7 @@ def fit_support(entries: Evidence, lessons: Iterable[Lesson], unused: Collection
         groups.append((gathered(entries, findings)[rows, 0], open_to[rows], truth[rows], share))
     weights = torch.zeros(len(entries), requires_grad=True)
     optimizer = torch.optim.Adam([weights], 0.05)
-    for _ in range(100):
+    for _ in range(STEPS // 3):
         optimizer.zero_grad()
         for x, open_to, truth, share in groups:
             (share * F.cross_entropy((x @ weights).masked_fill(~open_to, -1e4), truth, reduction="sum")).backward()
