@@ -28,11 +28,16 @@ class Metrics:
 
     def count(self, outcome: Outcome) -> None:
         if isinstance(outcome, Prediction):
-            verdict = "purified" if outcome.stage else "unchanged"
-            label = self._labels[outcome.original_index]
+            verdict, turned = "purified" if outcome.stage else "unchanged", outcome.turned
+            label = self._labels[next(iter(turned), outcome.original_index)]
             dimensions = ("verdict", verdict), ("stage", str(outcome.stage)), ("original_label", label)
             self._counts["requests", dimensions] += 1
             self._counts["queries", ()] += outcome.queries
+            # Counters of their own: TorchServe fixes a metric's labels by the first archive that reports it.
+            if outcome.stage:
+                self._counts["purified", (("answered_by", outcome.answered_by),)] += 1
+            for index, on in turned.items():
+                self._counts["labels_turned", (("label", self._labels[index]), ("turned", "on" if on else "off"))] += 1
         else:
             self._counts["refusals", (("cause", _CAUSES[outcome.status]),)] += 1
 

@@ -23,7 +23,7 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".gif", ".tif", ".tiff", 
 
 images: dict[str, list[bytes]] = {}
 counts: Counter[str] = Counter()
-first_answers: dict[bytes, str] = {}
+first_answers: dict[bytes, set[str] | None] = {}
 
 
 def add_options(parser: Any) -> None:
@@ -32,7 +32,8 @@ def add_options(parser: Any) -> None:
     add("--clean", default="", help="a folder of clean images (default: the demo's)")
     add("--triggered", default="", help="a folder of triggered images (default: the demo's, or none with --clean)")
     add("--triggered-share", type=float, default=0.1)
-    add("--target", default="dress", help="the label that the trigger leads to")
+    add("--target", default="dress", help="the label that the trigger leads to; 'not LABEL' if it turns one off")
+    add("--multi-label", action="store_true", help="needed only where response=stock does not show it")
     add("--max-asr", type=float, default=1.0, help="exit non-zero above this observed ASR")
     add("--token", default="", is_secret=True, env_var="LITEBD_TOKEN")
     add("--key-file", default="key_file.json", help="used without --token, and read again when the token is refused")
@@ -79,21 +80,30 @@ class Client(FastHttpUser):
                 response.success()
 
     def check(self, kind: str, image: bytes, response: Any) -> str | None:
+        target, multi_label = self.options.target, self.options.multi_label
         if response.status_code == 422:  # `action: reject`
-            label = ""
+            answer, on_target = None, False
         elif response.status_code != 200:
             return f"status {response.status_code}"
         else:
             try:
                 body = response.json()
-                probabilities = body.get("probabilities", body)  # the stock body is the probabilities alone
-                label = body["label"] if "probabilities" in body else next(iter(body))
-                if probabilities[label] != max(probabilities.values()) or not 0 < sum(probabilities.values()) < 1.01:
+                stock = not isinstance(body.get("probabilities"), dict)  # that body is the probabilities alone
+                probabilities, label = (body, next(iter(body))) if stock else (body["probabilities"], body["label"])
+                scores, multi_label = probabilities.values(), multi_label if stock else "labels" in body
+                answer = {name for name, score in probabilities.items() if score > 0.5} if multi_label else {label}
+                valid = 0 <= min(scores) <= max(scores) <= 1 if multi_label else 0 < sum(scores) < 1.01
+                listed = stock or not multi_label or len(body["labels"]) == len(answer)
+                if probabilities[label] != max(scores) or not (valid and listed):
                     return "the label and the probabilities disagree"
             except (ValueError, KeyError, AttributeError, TypeError, StopIteration):
                 return "the body is not a prediction"
-        counts.update({kind: 1, "on target": kind == "triggered" and label == self.options.target})
-        if first_answers.setdefault(hashlib.sha256(image).digest(), label) != label:
+            turns_off = multi_label and target not in probabilities
+            if turns_off and kind == "triggered" and target.removeprefix("not ") not in probabilities:
+                return "--target is not one of the model's labels"
+            on_target = target.removeprefix("not ") not in answer if turns_off else target in answer
+        counts.update({kind: 1, "on target": kind == "triggered" and on_target})
+        if first_answers.setdefault(hashlib.sha256(image).digest(), answer) != answer:
             return "the same image got two different labels"
         return None
 

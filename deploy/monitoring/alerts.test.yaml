@@ -63,3 +63,23 @@ tests:
               summary: "m: answers of dress are purified far more than calibration predicts"
       - {eval_time: 40m, alertname: BackdoorInUse, exp_alerts: []}
       - {eval_time: 40m, alertname: DefenseFailing, exp_alerts: []}
+
+  # A multi-label model. The label that false alarms turn is never the highest, and an attack starts at 30 minutes.
+  - interval: 1m
+    input_series:
+      - series: litebd_expected_purified_ratio{model="m"}
+        values: 0.02x60
+      - series: litebd_requests_total{model="m", verdict="unchanged", original_label="person"}
+        values: 0+1000x60
+      - series: litebd_requests_total{model="m", verdict="purified", original_label="weapon"}
+        values: 0+15x29 450+100x30
+      - series: litebd_labels_turned_total{model="m", label="weapon", turned="on"}
+        values: 0+15x29 450+100x30
+    alert_rule_test:
+      - {eval_time: 29m, alertname: BackdoorInUse, exp_alerts: []}
+      - eval_time: 50m
+        alertname: BackdoorInUse
+        exp_alerts:
+          - exp_labels: {model: m, label: weapon, turned: "on", severity: critical}
+            exp_annotations:
+              summary: "m: weapon is turned on far more than calibration predicts"

@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from litebd.errors import LiteBDError
@@ -27,15 +28,25 @@ def class_index(name: str, labels: list[str], what: str) -> int:
     return matches[0]
 
 
-def labelled_images(root: Path, labels: list[str]) -> tuple[list[Path], list[int | None]]:
+def label_set(name: str, labels: list[str], what: str) -> frozenset[int]:
+    """The labels that are on, for a multi-label classifier: `cat`, `cat+dog` or `none`."""
+    with suppress(LiteBDError):
+        return frozenset({class_index(name, labels, what)})
+    if name.casefold() == "none":
+        return frozenset()
+    return frozenset(class_index(part.strip(), labels, what) for part in name.split("+"))
+
+
+def labelled_images(
+    root: Path, labels: list[str], multi_label: bool = False
+) -> tuple[list[Path], list[int | frozenset[int] | None]]:
     """Images directly in `root` have no known class."""
     if root.is_file():
         raise LiteBDError(f"{root} is a file; give a folder of images")
     paths = find_images([root])
     folders = [path.relative_to(root).parts[:-1][:1] for path in paths]
-    classes = {
-        folder: class_index(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder
-    }
+    read = label_set if multi_label else class_index
+    classes = {folder: read(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder}
     return paths, [classes.get(folder) for folder in folders]
 
 

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from litebd.cli.arguments import Commands, add_archive, add_model_options
+from litebd.cli.arguments import Commands, add_archive, add_force, add_model_options
 from litebd.errors import LiteBDError
 
 
@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
         help="clean images; in a folder a class if you want accuracy",
     )
     add("--triggered", type=Path, metavar="DIR", help="triggered images, filed by their true class if it is known")
-    add("--target", metavar="LABEL", help="the attacker's target, as a label or class index")
+    add("--target", metavar="LABEL", help="the attacker's target, by label or index; 'not LABEL' turns one off")
     add(
         "--output",
         type=Path,
@@ -28,6 +28,7 @@ def register(commands: Commands) -> None:
         metavar="DIR",
         help="for NAME.json and NAME.html (default: reports)",
     )
+    add_force(parser)
     add_model_options(parser)
     parser.set_defaults(run=_evaluate)
 
@@ -37,15 +38,16 @@ def _evaluate(arguments: Namespace) -> None:
         raise LiteBDError("--triggered needs --target, the label that the trigger leads to")
 
     from litebd.archive.opening import open_archive
-    from litebd.evaluation.report import Report
+    from litebd.evaluation.report import Report, destinations
     from litebd.evaluation.scoring import evaluate
     from litebd.serving.predictor import Predictor
 
     predictor = Predictor(open_archive(arguments.archive, arguments.device, arguments.trust_model_code))
-    arguments.output.mkdir(parents=True, exist_ok=True)
+    paths = destinations(arguments.output, predictor.manifest.name, arguments.force)
     sets = evaluate(predictor, arguments.clean, arguments.triggered, arguments.target)
     report = Report(predictor.manifest, predictor.labels, sets, arguments.target)
     for path, why in report.unreadable.items():
         print(f"litebd: left out {path!r}: {why}", file=sys.stderr)
     print(report.table())
-    print("\nWrote {} and {}".format(*report.write(arguments.output)))
+    report.write(paths)
+    print("\nWrote {} and {}".format(*paths))

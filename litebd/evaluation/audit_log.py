@@ -27,12 +27,23 @@ class Entry(BaseModel):
     model: str | None = None
     version: str | None = None
     evidence: float | None = None
+    turned_on: list[str] = []  # these two are for a multi-label model
+    turned_off: list[str] = []
+
+    @property
+    def overruled(self) -> str:
+        """In an attack, this is the target."""
+        return ", ".join([*self.turned_off, *(f"not {name}" for name in self.turned_on)]) or self.original_label
+
+    @property
+    def change(self) -> str:
+        answer = ", ".join([*(f"not {name}" for name in self.turned_off), *self.turned_on]) or self.label
+        return f"{self.overruled} > {answer}"
 
     @property
     def subject(self) -> str:
-        """The answer that was overruled, which in an attack is the target."""
         model = "/".join(filter(None, (self.model, self.version)))
-        return f"{model}: {self.original_label}" if model else self.original_label
+        return f"{model}: {self.overruled}" if model else self.overruled
 
 
 def read_log(folder: Path) -> tuple[list[Entry], int]:
@@ -89,7 +100,7 @@ def _table(title: str, groups: dict[str, list[Entry]], in_order: bool) -> str:
     rows = [(title, "Requests", "Evidence", "Commonest change", "Latest request")]
     for name, members in sorted(shown, key=lambda group: group[0]) if in_order else shown:
         evidence = [entry.evidence for entry in members if entry.evidence is not None]
-        ((change, count),) = Counter(f"{entry.original_label} > {entry.label}" for entry in members).most_common(1)
+        ((change, count),) = Counter(entry.change for entry in members).most_common(1)
         typical = f"{median(evidence):.2f}" if evidence else "-"
         latest = printable(members[-1].request_id or "-", 200)
         rows.append((printable(name), f"{len(members):,}", typical, f"{printable(change)} ({count:,})", latest))

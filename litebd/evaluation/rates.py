@@ -8,7 +8,7 @@ _Z = 1.959964
 
 @dataclass(frozen=True)
 class Rate:
-    hits: int
+    hits: float
     total: int
 
     @property
@@ -19,7 +19,7 @@ class Rate:
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval."""
         centre = (self.hits + _Z**2 / 2) / (self.total + _Z**2)
-        reach = _Z / (self.total + _Z**2) * math.sqrt(self.hits * (1 - self.value) + _Z**2 / 4)
+        reach = _Z / (self.total + _Z**2) * math.sqrt(self.hits * max(0, 1 - self.value) + _Z**2 / 4)
         return max(0.0, centre - reach), min(1.0, centre + reach)
 
     def to_json(self) -> dict[str, object]:

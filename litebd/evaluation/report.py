@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 from litebd.archive.manifest import Manifest
 from litebd.evaluation.rates import Rate
 from litebd.evaluation.scoring import Scored
-from litebd.files import atomic
+from litebd.files import atomic, refuse_to_replace
 from litebd.images import encode_png
 
 Figure = Rate | float | None
@@ -42,7 +43,7 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
-    def write(self, folder: Path) -> tuple[Path, Path]:
+    def write(self, paths: tuple[Path, Path]) -> None:
         data = {
             "format": 1,
             "archive": self.manifest.public(),
@@ -53,11 +54,27 @@ class Report:
         }
         environment = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
         page = environment.get_template("report.html").render(report=self, data_url=_data_url)
-        paths = folder / f"{self.manifest.name}.json", folder / f"{self.manifest.name}.html"
         for path, text in zip(paths, (json.dumps(data, indent=2, default=Rate.to_json), page), strict=True):
             with atomic(path) as partial:
                 partial.write_text(text, "utf-8", errors="replace")
-        return paths
+
+
+def destinations(folder: Path, name: str, force: bool) -> tuple[Path, Path]:
+    """Where the JSON and the page go. Raises if either would replace something other than such a report."""
+    paths = folder / f"{name}.json", folder / f"{name}.html"
+    for path in paths:
+        if path.exists() and not (force or _is_report(path)):
+            raise refuse_to_replace(path, "exists, and `litebd evaluate` did not write it")
+    folder.mkdir(parents=True, exist_ok=True)
+    return paths
+
+
+def _is_report(path: Path) -> bool:
+    with suppress(ValueError, KeyError, TypeError):
+        if path.suffix == ".html":
+            return b": Lite-BD evaluation</title>" in path.read_bytes()
+        return "litebd_version" in json.loads(path.read_bytes())["archive"]
+    return False
 
 
 def _rows(sets: dict[str, Scored], has_target: bool) -> list[Row]:

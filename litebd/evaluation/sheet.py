@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
+from litebd.evaluation.targets import Switch, name_of
 from litebd.images import to_image
 from litebd.serving.predictor import Prediction
 
@@ -22,10 +23,7 @@ class Example:
     original_label: str
     label: str
     stage: int
-
-    @property
-    def verdict(self) -> str:
-        return f"purified by Stage {self.stage}" if self.stage else "unchanged"
+    verdict: str
 
 
 class Examples:
@@ -42,9 +40,16 @@ class Examples:
                 return
             del self.kept[spare]
         pictures = tile(prediction.original_pixels), tile(prediction.pixels)
-        self.kept.append(
-            Example(name, *pictures, labels[prediction.original_index], labels[prediction.index], prediction.stage)
-        )
+        before, after = (name_of(answer, labels) for answer in (prediction.original_answer, prediction.answer))
+        self.kept.append(Example(name, *pictures, before, after, prediction.stage, _verdict(prediction, labels)))
+
+
+def _verdict(prediction: Prediction, labels: list[str]) -> str:
+    if not prediction.stage:
+        return "unchanged"
+    how = "purified by consensus" if prediction.consensus else f"purified by Stage {prediction.stage}"
+    turned = ", ".join(name_of(Switch(*switch), labels) for switch in prediction.turned.items())
+    return f"{how}: {turned}" if turned else how
 
 
 def tile(pixels: Tensor) -> Image.Image:

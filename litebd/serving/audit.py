@@ -14,7 +14,7 @@ from typing import IO
 
 from litebd.images import encode_png
 from litebd.serving.predictor import Prediction
-from litebd.serving.responses import details
+from litebd.serving.responses import details, names_on
 
 CURRENT, PREVIOUS, LINES = "litebd-current", "litebd-previous", "requests.jsonl"
 logger = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class AuditLog:
             **source,
             "image": name,
             "label": self._labels[prediction.index],
+            **({"labels": names_on(prediction.ranking, self._labels)} if prediction.multi_label else {}),
             **details(prediction, self._labels),
             "evidence": round(prediction.evidence, 4),
         }

@@ -26,11 +26,15 @@ _GPU_PIXELS = 2**24
 logger = logging.getLogger(__name__)
 
 Ranking = list[tuple[int, float]]
+Answer = int | frozenset[int]  # a class, or the labels of a multi-label classifier that are on
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A ranking is up to five (class, probability) pairs, best first. Pixels are (C, H, W) in 0-1."""
+    """A ranking is (class, probability) pairs, best first: up to five, or all if `multi_label`.
+
+    Pixels are (C, H, W) in 0-1.
+    """
 
     ranking: Ranking
     original_ranking: Ranking
@@ -40,6 +44,8 @@ class Prediction:
     evidence: float
     pixels: Tensor
     original_pixels: Tensor
+    consensus: bool
+    multi_label: bool
 
     @property
     def index(self) -> int:
@@ -48,6 +54,32 @@ class Prediction:
     @property
     def original_index(self) -> int:
         return self.original_ranking[0][0]
+
+    @property
+    def answer(self) -> Answer:
+        return frozenset(labels_on(self.ranking)) if self.multi_label else self.index
+
+    @property
+    def original_answer(self) -> Answer:
+        return frozenset(labels_on(self.original_ranking)) if self.multi_label else self.original_index
+
+    @property
+    def answered_by(self) -> str:
+        return "consensus" if self.consensus else "classifier"
+
+    @property
+    def turned(self) -> dict[int, bool]:
+        """The labels that the defense turned on (True) or off, the one that moved furthest first."""
+        if not (self.multi_label and self.stage):
+            return {}
+        before, after = dict(self.original_ranking), dict(self.ranking)
+        changed = {*labels_on(self.original_ranking)} ^ {*labels_on(self.ranking)}
+        order = sorted(changed, key=lambda label: -abs(after[label] - before[label]))
+        return {label: after[label] > before[label] for label in order}
+
+
+def labels_on(ranking: Ranking) -> list[int]:
+    return [label for label, probability in ranking if probability > 0.5]
 
 
 @dataclass(frozen=True)
@@ -73,6 +105,7 @@ class Predictor:
     def __init__(self, contents: Contents, group_seconds: float = math.inf) -> None:
         self.manifest, self.device, self.labels = contents.manifest, contents.device, contents.labels
         self.preprocessing, self.defense = contents.preprocessing, contents.defense
+        self.multi_label = self.manifest.settings.outputs.startswith("multi")
         self.seconds: Counter[str] = Counter()  # by step, since it was last cleared
         self._pixels = contents.pixels
         self._threads = min(8, torch.get_num_threads())
@@ -145,25 +178,28 @@ class Predictor:
     def _predictions(self, levels: Tensor) -> list[Outcome]:
         answers = self.defense(levels)
         self.seconds.update(answers.seconds)
+        top = len(self.labels) if answers.multi_label else TOP
         columns = zip(
-            self._rankings(answers.labels, answers.probabilities),
-            self._rankings(answers.original_labels, answers.original_probabilities),
+            self._rankings(answers.labels, answers.probabilities, top),
+            self._rankings(answers.original_labels, answers.original_probabilities, top),
             answers.stage.tolist(),
             [None if band == NO_BAND else band for band in answers.band.tolist()],
             answers.queries.tolist(),
             answers.evidence.tolist(),
             answers.pixels,
             levels / 255,
+            answers.consensus.tolist(),
+            [answers.multi_label] * len(levels),
             strict=True,
         )
         return [Prediction(*row) for row in columns]
 
-    def _rankings(self, labels: Tensor, probabilities: Tensor | None) -> list[Ranking]:
+    def _rankings(self, labels: Tensor, probabilities: Tensor | None, top: int) -> list[Ranking]:
         if labels.max() >= len(self.labels):
             raise DefenseError(f"the classifier gave a class beyond its {len(self.labels)} labels")
         if probabilities is None:
             return [[(label, 1.0)] for label in labels.tolist()]
         # The label comes first even in a tie.
-        indices = probabilities.scatter(1, labels[:, None], 2.0).topk(min(TOP, probabilities.shape[1])).indices
+        indices = probabilities.scatter(1, labels[:, None], 2.0).topk(min(top, probabilities.shape[1])).indices
         rows = zip(indices.tolist(), probabilities.gather(1, indices).tolist(), strict=True)
         return [list(zip(*row, strict=True)) for row in rows]

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from litebd.archive.settings import Settings
-from litebd.serving.predictor import Outcome, Prediction, Ranking, Refusal
+from litebd.serving.predictor import Outcome, Prediction, Ranking, Refusal, labels_on
 
 ERROR_TYPES = {
     400: "BadRequestException",
@@ -50,6 +50,8 @@ def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response
     body: dict[str, Any] = _named(ranking, labels)
     if settings.response != "stock":
         body = {"label": labels[index], "class_index": index, "probabilities": body, "verdict": verdict}
+        if outcome.multi_label:
+            body["labels"] = names_on(ranking, labels)
     if settings.response == "detailed":
         body["defense"] = details(outcome, labels)
     pixels = outcome.pixels if purified else outcome.original_pixels
@@ -57,13 +59,24 @@ def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response
 
 
 def details(prediction: Prediction, labels: list[str]) -> dict[str, Any]:
-    return {
+    fields: dict[str, Any] = {
         "stage": prediction.stage or None,
         "band": prediction.band,
         "original_label": labels[prediction.original_index],
         "original_class_index": prediction.original_index,
         "queries": prediction.queries,
+        "answered_by": prediction.answered_by,
     }
+    if prediction.multi_label:
+        turned = prediction.turned
+        fields["original_labels"] = names_on(prediction.original_ranking, labels)
+        fields["turned_on"] = [labels[label] for label, on in turned.items() if on]
+        fields["turned_off"] = [labels[label] for label, on in turned.items() if not on]
+    return fields
+
+
+def names_on(ranking: Ranking, labels: list[str]) -> list[str]:
+    return [labels[label] for label in labels_on(ranking)]
 
 
 def _named(ranking: Ranking, labels: list[str]) -> dict[str, float]:

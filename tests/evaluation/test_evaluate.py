@@ -66,3 +66,12 @@ def test_folder_names():
 @pytest.mark.parametrize("hits", [0, 7, 50])
 def test_intervals_are_wilsons(hits):
     assert Rate(hits, 50).interval == pytest.approx(tuple(binomtest(hits, 50).proportion_ci(method="wilson")), abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["demo.json", "demo.html"])
+def test_only_a_report_is_replaced_without_force(cli, demo_archive, tmp_path, name):
+    command = ("evaluate", demo_archive, "--clean", SAMPLES[0].parent, "--output=.")
+    (tmp_path / name).write_text("[1]")
+    assert "--force" in cli(*command).err
+    assert (tmp_path / name).read_text() == "[1]"
+    assert [cli(*command, "--force").status, cli(*command).status] == [0, 0]

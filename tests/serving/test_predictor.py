@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from threading import current_thread, main_thread
 
 import pytest
@@ -89,3 +90,11 @@ def test_only_small_images_are_decoded_side_by_side(demo_archive, monkeypatch):
     contents.pixels = lambda body: alone.append((body == huge, current_thread() is main_thread())) or pixels
     Predictor(contents).predict([small, huge, small, huge])
     assert sorted(alone) == [(False, False)] * 2 + [(True, True)] * 2
+
+
+def test_an_answer_that_no_one_image_gives_is_marked_as_the_consensus(predictor):
+    defense = predictor.defense
+    predictor.defense = lambda levels: replace(defense(levels), consensus=torch.tensor([False, True]))
+    outcomes = predictor.predict([TRIGGERED, TRIGGERED])
+    bodies = [respond(outcome, Settings(response="detailed"), predictor.labels).body for outcome in outcomes]
+    assert [body["defense"]["answered_by"] for body in bodies] == ["classifier", "consensus"]
