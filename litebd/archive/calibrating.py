@@ -27,18 +27,18 @@ def calibrated(
     contents: Contents, folder: Path, paths: list[Path], encoders: list[Encoder] | None, note: Callable[[str], None]
 ) -> Manifest:
     """The contents' manifest, with a calibration made from these images. A witness is written to `folder`."""
-    used: list[Path] = []
+    used: dict[str, Path] = {}  # by digest
     truth: list[int] = []  # these two grow as the images are read
     images = _distinct_images(contents, paths, used, truth, note)
     batches = map(torch.stack, iter(lambda: list(islice(images, _BATCH)), []))
     try:
         calibration, manifest = contents.defense.calibrate(batches, truth, encoders), contents.manifest
     except TriggeredImagesError as error:
-        listing = "\n".join(_listed(error.images, used, contents.labels))
+        listing = "\n".join(_listed(error.images, [*used.values()], contents.labels))
         raise LiteBDError(f"{error}. There are {listing}") from None
     for text in (
         *calibration.notes,
-        *(f"set aside {t}" for t in _listed(calibration.set_aside, used, contents.labels)),
+        *(f"set aside {t}" for t in _listed(calibration.set_aside, [*used.values()], contents.labels)),
     ):
         note(text)
     witness = ",".join(
@@ -48,14 +48,20 @@ def calibrated(
     if calibration.witness:
         calibration.save(folder / CALIBRATION_FILE)
         manifest = manifest.with_witness(sha256(folder / CALIBRATION_FILE))
-    return manifest.model_copy(update={"calibration": calibration, "calibrated_for": manifest.fingerprint()})
+    fields = {"calibration": calibration, "calibrated_for": manifest.fingerprint(), "calibrated_on": " ".join(used)}
+    return manifest.model_copy(update=fields)
+
+
+def image_digest(levels: Tensor) -> str:
+    """Of the classifier's uint8 input, so a renamed copy has the same."""
+    return hashlib.sha256(levels.cpu().numpy().tobytes()).hexdigest()[:12]
 
 
 def _distinct_images(
-    contents: Contents, paths: list[Path], used: list[Path], truth: list[int], note: Callable[[str], None]
+    contents: Contents, paths: list[Path], used: dict[str, Path], truth: list[int], note: Callable[[str], None]
 ) -> Iterator[Tensor]:
     """Copies of an image would count as independent evidence. A folder named after a class labels its images."""
-    seen, classes = set(), {}
+    classes = {}
     for name in {path.parent.name for path in paths}:
         with suppress(LiteBDError):
             classes[name] = class_index(name, contents.labels, "folder")
@@ -66,9 +72,8 @@ def _distinct_images(
         except (ImageError, OSError) as error:
             note(f"left out {str(path)!r}: {error}")
             continue
-        if (digest := hashlib.sha256(image.numpy().tobytes()).digest()) not in seen:
-            seen.add(digest)
-            used.append(path)
+        if (digest := image_digest(image)) not in used:
+            used[digest] = path
             truth.append(classes.get(path.parent.name, -1))
             yield image
 

@@ -46,6 +46,7 @@ class Manifest(Validated):
     packages: dict[str, str]  # the versions that it was built with
     calibration: Calibration | None = None
     calibrated_for: str | None = None
+    calibrated_on: str = ""  # each calibration image's `image_digest`, with spaces between
 
     @classmethod
     def from_yaml(cls, text: bytes) -> Self:
@@ -67,7 +68,7 @@ class Manifest(Validated):
         return yaml.safe_dump({"litebd": self.model_dump(mode="json")}, sort_keys=False)
 
     def public(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"settings": {"seed"}})
+        return self.model_dump(mode="json", exclude={"settings": {"seed"}, "calibrated_on": True})
 
     def fingerprint(self) -> str:
         """A digest of all that a calibration depends on."""

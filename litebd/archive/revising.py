@@ -62,7 +62,7 @@ class Revision:
         """Carry the calibration over if it still holds. Only `force` lets it go."""
         earlier = self.earlier
         if earlier.calibration and earlier.calibrated_for == manifest.fingerprint():
-            kept = {"calibration": earlier.calibration, "calibrated_for": earlier.calibrated_for}
+            kept = {name: getattr(earlier, name) for name in ("calibration", "calibrated_for", "calibrated_on")}
             witness = earlier.checksums.get(CALIBRATION_FILE)
             return (manifest.with_witness(witness) if witness else manifest).model_copy(update=kept)
         if earlier.calibration and not force:

@@ -72,6 +72,7 @@ def _gentlest_first(case: Case) -> Candidates:
 def _settle(case: Case, ruling: Ruling, threshold: float, candidates: Candidates) -> None:
     """Return the first candidate that gives the supported answer, or else the consensus."""
     inquiry, answers = case.inquiry, ruling.answers(threshold)
+    inquiry.doubts[case.rows], inquiry.rivals[case.rows] = ruling.evidence, ruling.labels
     inquiry.evidence[case.rows], inquiry.doubted[case.rows] = ruling.evidence.amax(1), ruling.doubted
     changed, replies = answers != ruling.first, inquiry.oracle.replies(candidates.scores)
     giving = labels_of(replies) == answers[..., None]

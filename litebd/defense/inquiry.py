@@ -24,6 +24,8 @@ class Answers:
     band: Tensor  # counted from the lowest, or NO_BAND
     queries: Tensor
     evidence: Tensor  # the guarded rule's case against the first answer; 0 where it has none
+    doubts: Tensor  # (N, H): that case for each of a multi-label classifier's H labels; otherwise H is 1
+    rivals: Tensor  # (N, H): the class, or 1 for on and 0 for off, that wins where the threshold is below the doubt
     consensus: Tensor  # where the answer is not the classifier's own on one image, but what the evidence supports
     multi_label: bool  # each probability is then a sigmoid of its own
     seconds: dict[str, float]  # the whole batch's, by step
@@ -68,6 +70,8 @@ class Inquiry:
         self.first = scores[:, 0]
         self.first_labels = labels_of(self.first)
         self.doubted = self.first_labels.clone()  # the label that `evidence` is against
+        self.doubts = self.evidence.new_zeros(len(scores), self.first.shape[1] if self.oracle.multi_label else 1)
+        self.rivals = torch.zeros_like(self.doubts, dtype=torch.long)
         self._scores, self._returned = self.first.clone(), self.pixels.clone()
         return scores
 
@@ -124,6 +128,8 @@ class Inquiry:
             band=self._band,
             queries=self._queries,
             evidence=self.evidence,
+            doubts=self.doubts,
+            rivals=self.rivals,
             consensus=self._consensus,
             multi_label=self.oracle.multi_label,
             seconds=self.stopwatch.seconds(),

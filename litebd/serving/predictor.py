@@ -46,6 +46,8 @@ class Prediction:
     original_pixels: Tensor
     consensus: bool
     multi_label: bool
+    doubts: Tensor  # these two are rows of `Answers`
+    rivals: Tensor
 
     @property
     def index(self) -> int:
@@ -190,6 +192,8 @@ class Predictor:
             levels / 255,
             answers.consensus.tolist(),
             [answers.multi_label] * len(levels),
+            answers.doubts,
+            answers.rivals,
             strict=True,
         )
         return [Prediction(*row) for row in columns]
