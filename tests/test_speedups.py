@@ -98,10 +98,20 @@ def test_a_network_that_reads_its_layers_and_views_or_branches_is_rewritten(endi
         lambda maps: {"features": maps, "logits": maps + torch.rand(1)},  # gives other outputs
     ],
 )
-def test_a_network_that_cannot_be_rewritten_runs_as_it_is_and_prints_nothing(ending, capsys):
+def test_a_network_that_cannot_be_rewritten_runs_as_it_is_and_only_logs_why(ending, capsys, caplog):
     network = HomeMade(ending)
+    caplog.set_level("INFO")
     assert for_inference(network, torch.rand(2, 64, 5, 5)) is network
     assert capsys.readouterr() == ("", "")
+    assert "going without the rewrite of HomeMade" in caplog.text
+
+
+@torch.no_grad()
+def test_timms_batch_norms_are_folded_and_keep_their_activations():
+    network, pixels = timm.create_model("test_efficientnet").eval(), torch.rand(2, 3, 32, 32)
+    fast = for_inference(network, pixels)
+    assert not any(issubclass(kind, nn.BatchNorm2d) for kind in kinds(fast))
+    torch.testing.assert_close(fast(pixels), network(pixels))
 
 
 class Viewing(nn.Conv2d):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.defense.calibration import Calibration
-from litebd.defense.defense import Defense
+from litebd.defense.defense import HALF_PRECISION_FROM, Defense
 from litebd.defense.versions import VERSIONS
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
@@ -31,7 +31,8 @@ class Contents:
         self.takes_inputs = False  # whether an image of the input size is taken as already resized and cropped
         settings = manifest.settings
         self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
-        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device, network)
+        twin = settings.rule == "guarded" and manifest.rule_version >= HALF_PRECISION_FROM
+        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device, network, twin)
         calibration = manifest.calibration
         if calibration and calibration.about_witness:
             calibration = calibration.model_copy(
@@ -39,6 +40,7 @@ class Contents:
             )
         self.defense = Defense(
             self.classifier,
+            twin=self.classifier.twin,
             device=device,
             calibration=calibration,
             **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},

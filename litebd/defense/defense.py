@@ -1,7 +1,7 @@
 """The defense that the server, the command line, the lab and the benchmarks all run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,10 @@ from litebd.defense.versions import LATEST, VERSIONS
 from litebd.defense.witness.encoders import Encoder
 from litebd.errors import LiteBDError
 from litebd.files import sha256
+from litebd.speedups.precision import has_bfloat16
 from litebd.validation import MIN_INPUT_SIDE
+
+HALF_PRECISION_FROM = 3  # earlier versions of the rule keep their answers in full precision
 
 
 class Defense:
@@ -31,12 +34,15 @@ class Defense:
 
     `options` are the fields of `Options`. The work happens on `device`, or else where the pixels are.
     The version of the rule is the calibration's, or else the latest.
+    `twin` is a quicker copy of the classifier, such as one in bfloat16. It is asked about the probes, and no answer
+    that is returned as the classifier's own comes from it.
     """
 
     def __init__(
         self,
         classifier: Callable[[Tensor], Any],
         *,
+        twin: Callable[[Tensor], Any] | None = None,
         device: torch.device | str | None = None,
         calibration: Calibration | None = None,
         **options: Any,
@@ -45,7 +51,7 @@ class Defense:
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
         self.rule = LATEST
-        self._oracle = Oracle(classifier, self.options.outputs)
+        self._oracle = Oracle(classifier, self.options.outputs, twin)
         self._device = device
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
             if self.options.rule != "none":
@@ -83,11 +89,13 @@ class Defense:
             guarded.decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
         return inquiry.answers()
 
-    def begin(self, pixels: Tensor) -> tuple[Inquiry, Views]:
-        """What a rule starts from."""
-        draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels)
+    def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Inquiry, Views]:
+        """What a rule starts from. `version` is the rule's, if it is not this defense's own."""
+        rough = self.options.rule == "guarded" and (version or self.rule.version) >= HALF_PRECISION_FROM
+        draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels, rough)
+        upscaler = self.upscaler.twin if rough and has_bfloat16(inquiry.pixels.device) else self.upscaler
         scales = self.options.scales(draws.to(inquiry.pixels.device))
-        return inquiry, Views(inquiry.pixels, scales, self.options, self.upscaler, self._detector)
+        return inquiry, Views(inquiry.pixels, scales, self.options, upscaler, self._detector)
 
     @torch.no_grad()
     def calibrate(
@@ -106,13 +114,13 @@ class Defense:
         if self.options.rule != "guarded":
             raise LiteBDError(f"only the guarded rule can be calibrated, not {self.options.rule}")
         batches = map(_checked_levels, clean.split(64) if isinstance(clean, Tensor) else clean)
-        calibration = calibrate(self.begin, self.options, batches, labels, encoders)
+        calibration = calibrate(partial(self.begin, version=LATEST.version), self.options, batches, labels, encoders)
         self.calibration = calibration = calibration.model_copy(update={"made_with": self._made_with})
         return calibration
 
-    def _inquiry(self, pixels: Tensor) -> Inquiry:
+    def _inquiry(self, pixels: Tensor, rough: bool = False) -> Inquiry:
         on_device = pixels.to(self._device)
-        return Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255)
+        return Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255, rough)
 
     @cached_property
     def _made_with(self) -> dict[str, str]:

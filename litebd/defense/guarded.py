@@ -76,14 +76,17 @@ def _settle(case: Case, ruling: Ruling, threshold: float, candidates: Candidates
     inquiry.evidence[case.rows], inquiry.doubted[case.rows] = ruling.evidence.amax(1), ruling.doubted
     changed, replies = answers != ruling.first, inquiry.oracle.replies(candidates.scores)
     giving = labels_of(replies) == answers[..., None]
-    whole = giving.all(1)
+    whole, unsettled = giving.all(1), changed.any(1)
 
-    rows = (changed.any(1) & whole.any(1)).nonzero()[:, 0]
+    rows = (unsettled & whole.any(1)).nonzero()[:, 0]
     picked = rows, whole[rows].int().argmax(1)
     images, scores, stages, bands = (each[picked] for each in vars(candidates).values())
+    scores = inquiry.exact(images, scores)
     inquiry.accept(case.rows[rows], images, scores, stages, bands)
+    # In a near tie the classifier may not bear its twin out.
+    unsettled[rows] = (labels_of(inquiry.oracle.replies(scores[:, None]))[..., 0] != answers[rows]).any(1)
 
-    if len(rows := (changed.any(1) & ~whole.any(1)).nonzero()[:, 0]):
+    if len(rows := unsettled.nonzero()[:, 0]):
         reply = answers
         if case.findings.scored:
             supported = _supported(ruling, replies, giving)

@@ -46,9 +46,13 @@ def as_saved(pixels: Tensor) -> Tensor:
 
 
 class Inquiry:
-    """Counts a rule's queries, which begin with `ask_first`, and records what it accepts."""
+    """Counts a rule's queries, which begin with `ask_first`, and records what it accepts.
 
-    def __init__(self, oracle: Oracle, pixels: Tensor) -> None:
+    If `rough`, probes go to the oracle's twin.
+    """
+
+    def __init__(self, oracle: Oracle, pixels: Tensor, rough: bool = False) -> None:
+        self.rough = rough and oracle.twin is not None
         self.oracle = oracle
         self.pixels = pixels
         self.everyone = torch.arange(len(pixels), device=pixels.device)
@@ -63,10 +67,13 @@ class Inquiry:
     def ask_first(self, *probes: Tensor) -> Tensor:
         """Query the images themselves, then each (N, C, H, W) probe of them. Returns (N, 1 + probes, ...) scores.
 
-        They share a pass, because a small batch spends most of its time reading the classifier's weights.
+        They share a pass unless they go to the twin, because a small batch spends most of its time reading weights.
         """
-        with self.stopwatch.timing("first query", *["probe queries"] * len(probes)):
-            scores = self._query(self.everyone, torch.stack([self.pixels, *probes], 1))
+        shared = () if self.rough else probes
+        with self.stopwatch.timing("first query", *["probe queries"] * len(shared)):
+            scores = self._query(self.everyone, torch.stack([self.pixels, *shared], 1))
+        if probes and self.rough:
+            scores = torch.cat([scores, self.ask(self.everyone, torch.stack(probes, 1))], 1)
         self.first = scores[:, 0]
         self.first_labels = labels_of(self.first)
         self.doubted = self.first_labels.clone()  # the label that `evidence` is against
@@ -78,12 +85,22 @@ class Inquiry:
     def ask(self, rows: Tensor, candidates: Tensor) -> Tensor:
         """Query (R, K, C, H, W) candidates, K for each of the images in `rows`, in one pass."""
         with self.stopwatch.timing("probe queries"):
-            return self._query(rows, candidates)
+            return self._query(rows, candidates, self.rough)
 
-    def _query(self, rows: Tensor, candidates: Tensor) -> Tensor:
-        scores = self.oracle(candidates.flatten(0, 1))
+    def exact(self, pixels: Tensor, scores: Tensor) -> Tensor:
+        """The classifier's own scores for (R, C, H, W) probes to which `ask` gave `scores`. They are counted once."""
+        if not self.rough or not len(pixels):
+            return scores
+        with self.stopwatch.timing("probe queries"):
+            return self._checked(self.oracle(pixels))
+
+    def _checked(self, scores: Tensor) -> Tensor:
         invalid = scores < 0 if scores.ndim == 1 else ~scores.amax(1).isfinite()
         self._broken |= invalid.any()
+        return scores
+
+    def _query(self, rows: Tensor, candidates: Tensor, rough: bool = False) -> Tensor:
+        scores = self._checked(self.oracle(candidates.flatten(0, 1), rough))
         self.fail_on_nan(candidates.sum())
         self._queries[rows] += candidates.shape[1]
         return scores.view(*candidates.shape[:2], *scores.shape[1:])

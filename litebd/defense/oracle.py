@@ -32,18 +32,22 @@ def looks_like_probabilities(scores: Tensor) -> bool:
 class Oracle:
     """Returns (N, classes) float scores as the classifier gave them, or (N,) integer labels.
 
-    A single score is a binary classifier's, and becomes the second of two.
+    A single score is a binary classifier's, and becomes the second of two. `twin` is a quicker copy of the
+    classifier, whose scores are only close to its own.
     """
 
-    def __init__(self, classifier: Callable[[Tensor], Any], outputs: Outputs) -> None:
-        self._classifier = classifier
+    def __init__(
+        self, classifier: Callable[[Tensor], Any], outputs: Outputs, twin: Callable[[Tensor], Any] | None = None
+    ) -> None:
+        self._classifier, self.twin = classifier, twin
         self._outputs = outputs
         self._bounded: bool | None = None
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def __call__(self, pixels: Tensor, rough: bool = False) -> Tensor:
+        classifier = self.twin if rough and self.twin is not None else self._classifier
         chunks = pixels.tensor_split(math.ceil(len(pixels) / chunk_size(pixels)))
         # Copies, because a classifier may normalise in place.
-        return torch.cat([self._query(chunk.clone()) for chunk in chunks])
+        return torch.cat([self._query(classifier, chunk.clone()) for chunk in chunks])
 
     @property
     def multi_label(self) -> bool:
@@ -75,8 +79,8 @@ class Oracle:
             return reply.diff()[..., 0] if self._outputs == "multi-logits" else reply[..., 1].exp()
         return reply[:, 0] if self._outputs == "logits" else reply[:, 0].exp()
 
-    def _query(self, pixels: Tensor) -> Tensor:
-        scores = torch.as_tensor(self._classifier(pixels), device=pixels.device)
+    def _query(self, classifier: Callable[[Tensor], Any], pixels: Tensor) -> Tensor:
+        scores = torch.as_tensor(classifier(pixels), device=pixels.device)
         if scores.ndim not in (1, 2) or len(scores) != len(pixels) or not scores.numel():
             raise DefenseError(
                 f"the classifier returned shape {list(scores.shape)} for {len(pixels)} images; "

@@ -1,10 +1,30 @@
-"""Where half precision is quicker than full."""
+"""Where half precision is quicker than full, and whether it is close enough."""
+
+from functools import cache
 
 import torch
+from torch import Tensor
+
+_MOST_ERROR = 0.1  # of the scores' spread
+_LEAST_SPREAD = 0.5
 
 
+@cache
 def has_bfloat16(device: torch.device) -> bool:
     """Elsewhere it is emulated, and many times slower."""
     if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def scores_agree(rough: Tensor, exact: Tensor) -> bool:
+    """Whether a classifier's outputs in bfloat16 can stand in for those in full precision."""
+    if rough.shape != exact.shape or not exact.is_floating_point():
+        return rough.equal(exact)
+    rough, exact = (scores.float().reshape(len(scores), -1) for scores in (rough, exact))
+    if ((exact >= 0) & (exact <= 1)).all():
+        if exact.shape[1] == 1 or (exact.sum(1) - 1).abs().max() > 0.02:
+            return False  # bfloat16 rounds every sigmoid above 0.998 to 1, which hides how sure it is
+        rough, exact = (scores.clamp(min=1e-20).log() for scores in (rough, exact))
+    spread = (exact - exact.mean()).square().mean().sqrt().clamp(min=_LEAST_SPREAD)
+    return bool((rough - exact).square().mean().sqrt() <= _MOST_ERROR * spread)

@@ -2,8 +2,10 @@
 
 import copy
 import io
+import logging
 import warnings
-from contextlib import redirect_stderr, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import torch
@@ -14,6 +16,19 @@ from litebd.outputs import main_output
 from litebd.speedups.unfolded import Unfolded
 from litebd.speedups.winograd import Winograd
 
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def attempt(what: str) -> Iterator[None]:
+    """Log a speed-up that fails, and go on without it."""
+    try:
+        # A traced network prints its own traceback when it fails.
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), torch.no_grad():
+            yield
+    except Exception as error:  # a network may raise anything
+        logger.info("litebd: going without %s (%s: %.200r)", what, type(error).__name__, str(error))
+
 
 def for_inference(network: nn.Module, *sample: Tensor) -> nn.Module:
     """A copy with folded batch norms and quicker convolutions, if it gives the same output for `sample`.
@@ -21,22 +36,26 @@ def for_inference(network: nn.Module, *sample: Tensor) -> nn.Module:
     Not every network can take the channels-last layout; those run as they are.
     """
     network = network.eval()
-    # A traced network prints its own traceback when it fails.
-    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), suppress(Exception), torch.no_grad():
-        fast = _rewritten(network)
-        if main_output(fast(*sample)).allclose(main_output(network(*sample)), rtol=1e-3, atol=1e-3):
-            return fast
+    with attempt(f"the rewrite of {type(network).__name__}"):
+        fast = rewritten(network)
+        if not main_output(fast(*sample)).allclose(main_output(network(*sample)), rtol=1e-3, atol=1e-3):
+            raise ArithmeticError("its outputs differ")
+        return fast
     return network
 
 
-def _rewritten(network: nn.Module) -> nn.Module:
+def rewritten(network: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Module:
+    """An unchecked copy of a network in evaluation mode. Batch norms are folded before the weights are rounded."""
     fast: Any = copy.deepcopy(network)
-    fast.to(memory_format=torch.channels_last)
-    if isinstance(fast, torch.jit.ScriptModule):
-        fast = torch.jit.freeze(fast)
-    elif any(type(module) is nn.BatchNorm2d for module in fast.modules()):
-        with suppress(Exception):  # tracing fails in many ways, and the other rewrites need no trace
+    scripted = isinstance(fast, torch.jit.ScriptModule)
+    if not scripted and any(isinstance(module, nn.BatchNorm2d) for module in fast.modules()):
+        with attempt(f"folding the batch norms of {type(network).__name__}"):  # the other rewrites need no trace
             fast = _folded(fast)
+    fast.to(memory_format=torch.channels_last)
+    if dtype != torch.float32:
+        fast.to(dtype)
+    if scripted:
+        fast = torch.jit.freeze(fast)
     for layer in filter(_is_plain_convolution, fast.modules()):
         # It stays a Conv2d with the same attributes, which some networks read.
         layer.__class__ = next((kind for kind in (Winograd, Unfolded) if kind.suits(layer)), nn.Conv2d)
@@ -45,11 +64,15 @@ def _rewritten(network: nn.Module) -> nn.Module:
 
 
 def _folded(network: nn.Module) -> nn.Module:
+    for name, layer in list(network.named_modules()):
+        if type(layer).__name__ == "BatchNormAct2d":  # timm's, which holds its activation
+            activation, layer.__class__ = layer.get_submodule("act"), nn.BatchNorm2d
+            network.set_submodule(name, nn.Sequential(layer, activation).eval())
     traced: Any = fuse(network, inplace=True)
     for node in traced.graph.find_nodes(op="call_method", target="view"):
         node.target = "reshape"  # a channels-last map cannot be viewed as a row
     traced.recompile()
-    folded: nn.Module = traced.eval().to(memory_format=torch.channels_last)
+    folded: nn.Module = traced.eval()
     return folded
 
 

@@ -33,7 +33,8 @@ class Winograd(nn.Conv2d):
     @staticmethod
     def suits(layer: nn.Conv2d) -> bool:
         geometry = (layer.kernel_size, layer.stride, layer.padding)
-        return geometry == ((3, 3), (1, 1), (1, 1)) and layer.in_channels >= _FEWEST_CHANNELS
+        exact = layer.weight.dtype == torch.float32  # the transforms magnify rounding
+        return exact and geometry == ((3, 3), (1, 1), (1, 1)) and layer.in_channels >= _FEWEST_CHANNELS
 
     def forward(self, inputs: Tensor) -> Tensor:
         count, channels, height, width = inputs.shape

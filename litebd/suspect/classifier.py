@@ -1,6 +1,8 @@
 """Load a stored classifier as a function from pixels to scores."""
 
+import copy
 import importlib.util
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +17,9 @@ from torch import Tensor, nn
 from litebd.errors import LiteBDError
 from litebd.extras import require
 from litebd.outputs import main_output
-from litebd.speedups.rewriting import for_inference
+from litebd.speedups.precision import has_bfloat16, scores_agree
+from litebd.speedups.rewriting import attempt, for_inference, rewritten
+from litebd.speedups.samples import sample_images
 from litebd.suspect.onnx_models import load_onnx
 from litebd.suspect.preprocessing import Preprocessing
 from litebd.suspect.small_cnn import small_cnn
@@ -24,10 +28,14 @@ from litebd.suspect.spec import PROGRAM_FILES, WEIGHTS_FILE, ClassifierSpec, Net
 Forward = Callable[[Tensor], Any]
 # What timm's loader needs of a published configuration. Other keys could point it at files and URLs.
 TIMM_KEYS = ("tag", "num_classes", "input_size", "fixed_input_size", "first_conv", "classifier", "label_offset")
+_SAMPLES = 4
+logger = logging.getLogger(__name__)
 
 
 class Classifier:
     """Maps (N, C, H, W) pixels in 0-1 to (N, classes) scores or (N,) labels. It owns the normalisation."""
+
+    twin: "Classifier | None" = None  # the same network in bfloat16, where that is quicker and agrees
 
     def __init__(
         self, forward: Forward, preprocessing: Preprocessing, device: torch.device, network: Network | None = None
@@ -52,22 +60,42 @@ class Classifier:
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]  # TorchScript would stall on each new shape
             return self._forward(self.normalised(pixels))
 
+    def in_bfloat16(self, network: nn.Module) -> "Classifier":
+        half, twin = rewritten(network, torch.bfloat16), copy.copy(self)
+        twin._forward = lambda inputs: half(inputs.bfloat16())
+        return twin
+
     def normalised(self, pixels: Tensor) -> Tensor:
         inputs = (pixels - self._mean) / self._std
         return (inputs.flip(1) if self._bgr else inputs).contiguous()
 
 
 def load_classifier(
-    spec: ClassifierSpec, folder: Path, device: torch.device, loaded: Forward | None = None
+    spec: ClassifierSpec, folder: Path, device: torch.device, loaded: Forward | None = None, twin: bool = False
 ) -> Classifier:
     """The network as it runs in service. The caller has checked that the user trusts one with `runs_code`."""
     network, inputs = spec.network, spec.preprocessing
     with importable(network, folder):
-        forward = load_network(network, folder, device) if loaded is None else loaded
+        forward = plain = load_network(network, folder, device) if loaded is None else loaded
         if isinstance(forward, nn.Module) and network.format in ("weights", "python", "torchscript"):
             sample = torch.randn(2, inputs.channels, *inputs.size, generator=torch.Generator().manual_seed(0))
             forward = for_inference(forward, sample.to(device))
-    return Classifier(forward, inputs, device, network)
+        classifier = Classifier(forward, inputs, device, network)
+        if twin:
+            classifier.twin = _twin(classifier, plain, inputs, device)
+            logger.info("litebd: probes are asked in %s", "bfloat16" if classifier.twin else "full precision")
+    return classifier
+
+
+def _twin(classifier: Classifier, plain: Forward, inputs: Preprocessing, device: torch.device) -> Classifier | None:
+    if has_bfloat16(device) and isinstance(plain, nn.Module):
+        with attempt("a bfloat16 copy of the classifier"):
+            twin = classifier.in_bfloat16(plain)
+            pixels = sample_images(_SAMPLES, inputs.channels, inputs.size).to(device) / 255
+            if not scores_agree(twin(pixels), classifier(pixels)):
+                raise ArithmeticError("its scores differ, or are sigmoids")
+            return twin
+    return None
 
 
 @contextmanager
@@ -164,16 +192,16 @@ def _transformers(folder: Path, trusted: bool) -> nn.Module:
 
 
 @contextmanager
-def _without_progress_bars(logging: Any) -> Iterator[None]:
+def _without_progress_bars(switches: Any) -> Iterator[None]:
     """Transformers' switch is global, and throws the hub client's too."""
     hub = require("huggingface_hub.utils")
-    shown, hub_hidden = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+    shown, hub_hidden = switches.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
     if shown:
-        logging.disable_progress_bar()
+        switches.disable_progress_bar()
     try:
         yield
     finally:
         if shown:
-            logging.enable_progress_bar()
+            switches.enable_progress_bar()
         if shown and hub_hidden:
             hub.disable_progress_bars()

@@ -21,7 +21,8 @@ def convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> 
 class CompactUpscaler(nn.Module):
     """Maps (N, 3, H, W) pixels and (N,) scales to restored pixels of the same shape, unclamped.
 
-    The network sees only the downscaled image, stretched back, and adds a correction to it.
+    The network sees only the downscaled image, stretched back, and adds a correction to it. In half precision,
+    only the correction is rounded.
     """
 
     def __init__(self) -> None:
@@ -44,7 +45,8 @@ class CompactUpscaler(nn.Module):
         padded = F.pad(blurred, (0, -width % _STRIDE, 0, -height % _STRIDE), mode="replicate")
         blocks = F.pixel_unshuffle(padded, 2)
         scale_plane = scales.view(-1, 1, 1, 1).expand_as(blocks[:, :1])
-        inputs = (torch.cat([blocks, scale_plane], 1) - 0.5).contiguous(memory_format=torch.channels_last)
+        inputs = (torch.cat([blocks, scale_plane], 1) - 0.5).to(self.head.weight.dtype)
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
 
         fine = self.fine(inputs)
         middle = self.middle(fine)

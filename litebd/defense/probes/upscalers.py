@@ -1,5 +1,7 @@
 """Stage 1: downscale each image by its own scale, then super-resolve it back to size."""
 
+import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,13 @@ class Upscaler(nn.Module):
         self.network = network
         self.steps = steps
         self.chunk_pixels = chunk_pixels
+
+    @cached_property
+    def twin(self) -> "Upscaler":
+        """The compact one in bfloat16. Any other makes whole pixels, which need full precision, and is its own twin."""
+        if self.name != "compact":
+            return self
+        return Upscaler(self.name, copy.deepcopy(self.network).bfloat16(), self.chunk_pixels, self.steps)
 
     def forward(self, pixels: Tensor, scales: Tensor) -> Tensor:
         network = beside(self.network, pixels)

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from litebd.defense.oracle import chunk_size
 from litebd.defense.witness.statistics import pixel_statistics
 from litebd.errors import LiteBDError
 from litebd.speedups.precision import has_bfloat16
+from litebd.speedups.rewriting import rewritten
 from litebd.validation import Validated
 
 AUTO = (
@@ -65,7 +67,7 @@ class Encoder(nn.Module):
             self.network: Any = _timm().create_model(spec.architecture, num_classes=0, **_size(spec))
         self.network.load_state_dict(weights)
         self.network.eval().requires_grad_(False)
-        self._device: torch.device | None = None
+        self._placed: dict[torch.device, tuple[nn.Module, Tensor, Tensor]] = {}
 
     @classmethod
     def fetch(cls, name: str, image_side: int) -> Self:
@@ -98,35 +100,52 @@ class Encoder(nn.Module):
     def weights(self) -> dict[str, Tensor]:
         return _rounded(self.network.state_dict())
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor, texture: bool = True) -> tuple[Tensor, ...]:
         """Its summaries of the images, as (N, D) unit vectors, and last the statistics of its early layers."""
         dtype = torch.bfloat16 if has_bfloat16(pixels.device) else torch.float32
-        if self._device != pixels.device:
-            self.network.to(pixels.device, dtype, memory_format=torch.channels_last)
-            self._device = pixels.device
-        mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.spec.mean, self.spec.std))
+        if pixels.device not in self._placed:
+            # The folded weights are rounded on every machine, so that a calibration suits them all.
+            network = rewritten(_Layers(self.network).eval().float(), torch.bfloat16).to(pixels.device, dtype)
+            self.network.bfloat16()  # it is kept only to be stored
+            mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.spec.mean, self.spec.std))
+            self._placed[pixels.device] = network, mean, std
+        network, mean, std = self._placed[pixels.device]
         if pixels.shape[-2:] != (self.spec.side,) * 2:
             pixels = F.interpolate(pixels, self.spec.side, mode="bilinear", antialias=True)
-        inputs = ((pixels - mean) / std).to(dtype, memory_format=torch.channels_last)
+        pooled, last, maps = network((pixels - mean).div_(std).to(dtype, memory_format=torch.channels_last))
+        summaries = [pooled, *([last.mean(1)] if last.ndim == 3 else [])]
+        parts = [part for each in maps for part in _spread(each)] if texture else [pixels.new_empty(len(pixels), 0)]
+        return *(F.normalize(summary.float()) for summary in summaries), torch.cat(parts, 1)
+
+
+class _Layers(nn.Module):
+    """A timm network's pooled output, its last layer and its early ones, as a function that can be traced."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         stages = list(range(min(_STAGES, len(self.network.feature_info))))
         last, maps = self.network.forward_intermediates(inputs, indices=stages)
-        summaries = [self.network.forward_head(last, pre_logits=True), *([last.mean(1)] if last.ndim == 3 else [])]
-        texture = torch.cat([part for each in maps for part in _spread(each.float().flatten(2))], 1)
-        return *(F.normalize(summary.float()) for summary in summaries), texture
+        return self.network.forward_head(last, pre_logits=True), last, maps
 
 
 def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
     parts = []
-    for chunk in pixels.split(_CHUNK if pixels.is_cpu else 8 * _CHUNK):
-        outputs = [encoder(chunk) for encoder in encoders]
+    for chunk in pixels.split(min(chunk_size(pixels), _CHUNK if pixels.is_cpu else 8 * _CHUNK)):
+        outputs = [encoder(chunk, texture=encoder is encoders[-1]) for encoder in encoders]
         meanings = tuple(summary for each in outputs for summary in each[:-1])
         parts.append(Features(meanings, outputs[-1][-1], pixel_statistics(chunk)))
     return Features.joined(parts)
 
 
 def _spread(maps: Tensor) -> tuple[Tensor, ...]:
-    mean = maps.mean(2)
-    return mean, (maps - mean[..., None]).square_().mean(2).sqrt(), maps.amax(2), maps.amin(2)
+    """Whole rows are reduced first, which on channels-last maps is several times quicker."""
+    rows = maps.permute(0, 2, 3, 1).float()
+    mean = rows.mean(1).mean(1)
+    deviation = (rows - mean[:, None].repeat(1, rows.shape[2], 1)[:, None]).square_().mean(1).mean(1).sqrt()
+    return mean, deviation, rows.amax(1).amax(1), rows.amin(1).amin(1)
 
 
 def _timm() -> Any:

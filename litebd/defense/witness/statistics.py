@@ -6,23 +6,35 @@ from torch.nn import functional as F
 
 _SCALES = 4
 _LEVELS = 64
+_FLOOR = 2e-3
 
 
 def pixel_statistics(pixels: Tensor) -> Tensor:
     """(N, C, H, W) pixels in 0-1 to (N, D) numbers."""
     grey = pixels.mean(1, keepdim=True)
     planes = torch.cat([grey, pixels[:, ::2] - grey], 1) if pixels.shape[1] == 3 else grey
-    parts = [planes.mean((2, 3)), _log(planes.std((2, 3))), *_tones(pixels), *_peaks(planes)]
+    mean = planes.mean((2, 3))
+    spread = ((planes - mean[..., None, None]).square_().sum((2, 3)) / (planes[0, 0].numel() - 1)).sqrt()
+    parts = [mean, _log(spread), *_tones(pixels), *_peaks(planes)]
     for _ in range(_SCALES):
         across, down = planes.diff(dim=3), planes.diff(dim=2)
-        for detail in (across.abs(), down.abs(), across.diff(dim=2).abs()):
-            parts += [_log(detail.mean((2, 3))), _log(detail).mean((2, 3)), _log(detail.amax((2, 3)))]
-        planes = F.avg_pool2d(planes, 2)
+        corners = across.diff(dim=2)
+        for detail in (across, down, corners):
+            raised = detail.abs_().add_(_FLOOR)
+            mean, most = raised.mean((2, 3)), raised.amax((2, 3))
+            parts += [mean.log_(), raised.log_().mean((2, 3)), most.log_()]
+        planes = _halved(planes)
     return torch.cat(parts, 1)
 
 
 def _log(values: Tensor) -> Tensor:
-    return (values + 2e-3).log()
+    return (values + _FLOOR).log()
+
+
+def _halved(planes: Tensor) -> Tensor:
+    """Sums of slices are several times quicker on a CPU than a pooling."""
+    rows = planes[..., :-1:2, :] + planes[..., 1::2, :]
+    return (rows[..., :-1:2] + rows[..., 1::2]).div_(4)
 
 
 def _tones(pixels: Tensor) -> list[Tensor]:
@@ -44,7 +56,8 @@ def _tones(pixels: Tensor) -> list[Tensor]:
 
 def _peaks(planes: Tensor) -> list[Tensor]:
     """How far the tallest frequency stands above its neighbours, at low and at high frequencies."""
-    level = (torch.fft.rfft2(planes, norm="ortho").abs() + 2e-3).log()
+    real, imaginary = torch.view_as_real(torch.fft.rfft2(planes, norm="ortho")).square_().unbind(-1)
+    level = _log((real + imaginary).sqrt_())
     around = [sum(level.roll(step, axis) for step in (-2, -1, 1, 2)) / 4 for axis in (2, 3)]
     excess = level - torch.maximum(*map(torch.as_tensor, around))
     excess[..., 0, 0] = 0
