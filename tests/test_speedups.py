@@ -1,11 +1,15 @@
+import copy
+import platform
+
 import pytest
 import timm
 import torch
 from torch import nn
 
+from litebd.speedups.packed import PackedConvolution, PackedLinear
 from litebd.speedups.rewriting import for_inference
-from litebd.speedups.unfolded import Unfolded
-from litebd.speedups.winograd import Winograd
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed only there")
 
 
 @pytest.fixture(autouse=True)
@@ -13,61 +17,54 @@ def _seeded():
     torch.manual_seed(0)
 
 
-def assert_equals_torchs_kernel_without_it(layer, inputs):
-    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
-        expected = nn.Conv2d.forward(layer, inputs)
-        patch.delattr(nn.Conv2d, "_conv_forward")
-        torch.testing.assert_close(layer(inputs), expected, atol=1e-4, rtol=0)
-
-
 def kinds(network):
     return {type(module) for module in network.modules()}
 
 
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("count", [1, 40])
-def test_one_winograd_layer_takes_maps_of_every_size(bias, count):
-    layer = Winograd(128, 24, 3, padding=1, bias=bias)
-    for size in [(1, 1), (2, 2), (4, 4), (8, 8), (7, 7), (4, 8), (16, 16), (13, 30), (1, 3), (5, 2), (2, 5)]:
-        assert_equals_torchs_kernel_without_it(layer, torch.randn(count, 128, *size))
-
-
+@torch.no_grad()
 @pytest.mark.parametrize(
-    ("kernel", "stride", "padding"), [(1, 1, 0), (1, 2, 0), (3, 2, 1), (2, 2, 0), ((1, 3), (2, 1), (0, 2))]
+    "options",
+    [{}, {"bias": False, "stride": 2}, {"groups": 16, "padding": 1}, {"groups": 2, "dilation": 2, "padding": (0, 2)}],
 )
-def test_unfolding_equals_the_convolution(kernel, stride, padding):
-    assert_equals_torchs_kernel_without_it(Unfolded(64, 64, kernel, stride, padding), torch.randn(3, 64, 5, 6))
+def test_a_packed_convolution_equals_torchs_at_every_size_and_in_a_copy(options):
+    layer = PackedConvolution(16, 32, 3, **options)
+    for shape in [(1, 16, 5, 5), (40, 16, 5, 5), (3, 16, 13, 30), (16, 7, 7), (0, 16, 5, 5), (2, 16, 8, 8)]:
+        inputs = torch.randn(shape)
+        torch.testing.assert_close(layer(inputs), nn.Conv2d.forward(layer, inputs))
+    assert layer._packed[1].is_mkldnn
+    torch.testing.assert_close(copy.deepcopy(layer)(inputs), layer(inputs))
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("kind", [Winograd, Unfolded])
-@pytest.mark.parametrize(("device", "side"), [("meta", 4), ("cpu", 40)])
-def test_torchs_kernel_runs_off_the_cpu_and_on_wide_maps(kind, device, side, monkeypatch):
-    monkeypatch.setattr(nn.Conv2d, "_conv_forward", lambda *_: "torch's")
-    assert kind(128, 128, 3, padding=1).to(device)(torch.empty(1, 128, side, side, device=device)) == "torch's"
+@pytest.mark.parametrize("outputs", [1, 24, 2**14 + 1])
+def test_a_packed_linear_layer_equals_torchs(outputs):
+    layer = PackedLinear(64, outputs)
+    for inputs in (torch.randn(64), torch.randn(1, 64), torch.randn(3, 7, 64), torch.randn(2, 64, 20).mT):
+        torch.testing.assert_close(layer(inputs), nn.Linear.forward(layer, inputs))
 
 
-@pytest.mark.parametrize("kind", [Winograd, Unfolded])
-def test_gradients_pass_through(kind):
-    layer, inputs = kind(128, 64, 3, padding=1), torch.randn(2, 128, 4, 4, requires_grad=True)
-    found, expected = (torch.autograd.grad(f(layer, inputs).sum(), inputs) for f in (kind.forward, nn.Conv2d.forward))
+def test_gradients_pass_through_and_other_devices_use_torchs_kernel():
+    layer, inputs = PackedConvolution(8, 4, 3), torch.randn(2, 8, 4, 4, requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(each.sum(), inputs) for each in (layer(inputs), nn.Conv2d.forward(layer, inputs))
+    )
     torch.testing.assert_close(found, expected)
+    with torch.no_grad():
+        assert layer.to("meta")(inputs.to("meta")).shape == (2, 4, 2, 2)
 
 
-@pytest.mark.parametrize(
-    "options", [{"groups": 2}, {"dilation": 2}, {"padding": "same"}, {"padding": 1, "padding_mode": "reflect"}]
-)
+@pytest.mark.parametrize("options", [{"padding": "same"}, {"padding": 1, "padding_mode": "reflect"}])
 def test_other_convolutions_are_left_and_the_rest_still_rewritten(options):
-    network = nn.Sequential(nn.Conv2d(128, 128, 3, **options), nn.Conv2d(128, 8, 1))
-    assert [type(layer) for layer in for_inference(network, torch.rand(1, 128, 6, 6))] == [nn.Conv2d, Unfolded]
+    network = nn.Sequential(nn.Conv2d(8, 8, 3, **options), nn.Conv2d(8, 8, 1))
+    assert [type(layer) for layer in for_inference(network, torch.rand(1, 8, 6, 6))] == [nn.Conv2d, PackedConvolution]
 
 
 @torch.no_grad()
 def test_a_resnet_is_rewritten_and_keeps_its_scores():
     network, pixels = timm.create_model("resnet10t", num_classes=5).eval(), torch.rand(9, 3, 64, 64)
-    fast = for_inference(network, pixels[:2])
-    assert kinds(fast) & {Winograd, Unfolded, nn.BatchNorm2d} == {Winograd, Unfolded}
-    assert kinds(network) & {Winograd, Unfolded, nn.BatchNorm2d} == {nn.BatchNorm2d}
+    fast, packed = for_inference(network, pixels[:2]), {PackedConvolution, PackedLinear}
+    assert kinds(fast) & {*packed, nn.BatchNorm2d} == packed
+    assert kinds(network) & {*packed, nn.BatchNorm2d} == {nn.BatchNorm2d}
     torch.testing.assert_close(fast(pixels), network(pixels), atol=1e-5, rtol=1e-4)
 
 
@@ -87,7 +84,7 @@ class HomeMade(nn.Module):
 def test_a_network_that_reads_its_layers_and_views_or_branches_is_rewritten(ending):
     network, pixels = HomeMade(ending), torch.rand(3, 64, 5, 5)
     fast = for_inference(network, pixels[:2])
-    assert Unfolded in kinds(fast)
+    assert PackedConvolution in kinds(fast)
     torch.testing.assert_close(fast(pixels), network(pixels))
 
 

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
 from litebd.outputs import main_output
-from litebd.speedups.unfolded import Unfolded
-from litebd.speedups.winograd import Winograd
+from litebd.speedups.packed import pack
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ def attempt(what: str) -> Iterator[None]:
 
 
 def for_inference(network: nn.Module, *sample: Tensor) -> nn.Module:
-    """A copy with folded batch norms and quicker convolutions, if it gives the same output for `sample`.
+    """A copy with folded batch norms and packed weights, if it gives the same output for `sample`.
 
     Not every network can take the channels-last layout; those run as they are.
     """
@@ -54,12 +53,8 @@ def rewritten(network: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Modu
     fast.to(memory_format=torch.channels_last)
     if dtype != torch.float32:
         fast.to(dtype)
-    if scripted:
-        fast = torch.jit.freeze(fast)
-    for layer in filter(_is_plain_convolution, fast.modules()):
-        # It stays a Conv2d with the same attributes, which some networks read.
-        layer.__class__ = next((kind for kind in (Winograd, Unfolded) if kind.suits(layer)), nn.Conv2d)
-    result: nn.Module = fast
+    pack(fast)
+    result: nn.Module = torch.jit.freeze(fast) if scripted else fast
     return result
 
 
@@ -74,9 +69,3 @@ def _folded(network: nn.Module) -> nn.Module:
     traced.recompile()
     folded: nn.Module = traced.eval()
     return folded
-
-
-def _is_plain_convolution(layer: nn.Module) -> bool:
-    if type(layer) is not nn.Conv2d or not layer.weight.is_cpu or isinstance(layer.padding, str):
-        return False
-    return (layer.padding_mode, layer.dilation, layer.groups) == ("zeros", (1, 1), 1)

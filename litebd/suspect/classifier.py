@@ -77,7 +77,7 @@ def load_classifier(
     network, inputs = spec.network, spec.preprocessing
     with importable(network, folder):
         forward = plain = load_network(network, folder, device) if loaded is None else loaded
-        if isinstance(forward, nn.Module) and network.format in ("weights", "python", "torchscript"):
+        if isinstance(forward, nn.Module) and network.format != "export":
             sample = torch.randn(2, inputs.channels, *inputs.size, generator=torch.Generator().manual_seed(0))
             forward = for_inference(forward, sample.to(device))
         classifier = Classifier(forward, inputs, device, network)
