@@ -36,6 +36,12 @@ def register(commands: Commands) -> None:
     _add_output(parser)
     parser.set_defaults(run=lambda arguments: suspects.score(arguments, _workshop(arguments)))
 
+    parser = tools.add_parser("drills", help="compare a drill's planted backdoors with suspects' real ones")
+    suspects.add_drill_options(parser)
+    _add_workshop_options(parser)
+    _add_output(parser)
+    parser.set_defaults(run=lambda arguments: suspects.compare_drills(arguments, _workshop(arguments)))
+
     parser = tools.add_parser("report", help="write results.md and its plots from the data files")
     _add_output(parser)
     parser.set_defaults(run=_report)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import litebd
-from litebd.cli import archive, evaluate, lab, predict, serve
+from litebd.cli import archive, drill, evaluate, lab, predict, serve
 from litebd.errors import DefenseError, LiteBDError
 from litebd.extras import missing
 from litebd.speedups.heap import reuse_freed_memory
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("litebd", description=litebd.__doc__)
     parser.add_argument("--version", action="version", version=litebd.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (archive, serve, predict, evaluate, lab):
+    for module in (archive, serve, predict, evaluate, drill, lab):
         module.register(commands)
     arguments = parser.parse_args(argv)
     reuse_freed_memory()

@@ -1,4 +1,4 @@
-"""`litebd lab suspects`."""
+"""`litebd lab suspects` and `litebd lab drills`."""
 
 import shlex
 from argparse import ArgumentParser, Namespace
@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from litebd.cli import archive
+from litebd.cli.arguments import count
 from litebd.errors import LiteBDError
 
 if TYPE_CHECKING:
+    from litebd.archive.building import Order
     from litebd.lab.victims.workshop import Workshop
 
 
@@ -31,17 +33,34 @@ def score(arguments: Namespace, workshop: "Workshop") -> None:
     for kind, wanted, known in (("suspect", arguments.only or names, names), ("variant", arguments.variant, VARIANTS)):
         if not known or set(wanted) - set(known):
             raise LiteBDError(f"choose each {kind} from: {', '.join(known) or 'none, for no folder has a flags.txt'}")
-    flags = ArgumentParser()
-    archive.add_order_options(flags)
     for variant in arguments.variant:
         for name in arguments.only or names:
             key = "ready-made" if root else "own", name, variant
             record = read_suspects(arguments.output).get(key)
             if arguments.again or not record or record["rule"] != LATEST.digest:
                 folder = root / name if root else workshop.suspect("reported", name, REPORTED[name])
-                given = flags.parse_args(
-                    [*shlex.split((folder / "flags.txt").read_text()), "--device", workshop.device]
-                )
-                record = score_suspect(folder, archive.order_of(given), VARIANTS[variant])
+                record = score_suspect(folder, _order(folder, workshop), VARIANTS[variant])
                 merge_suspect(arguments.output, key, record, workshop.folder / "suspects.lock")
             print(f"{name}, {variant}: {Summary([record])}", flush=True)
+
+
+def add_drill_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", type=Path, nargs="*", metavar="DIR", help="a suspect's folder; with none, only print the table")
+    add("--images", type=count, default=40, metavar="N", help="a trigger (default: %(default)s)")
+
+
+def compare_drills(arguments: Namespace, workshop: "Workshop") -> None:
+    from litebd.lab.experiments.drills import compare, read_comparisons, save_comparison, table
+
+    for folder in arguments.folders:
+        places = workshop.folder / "archives", arguments.output
+        comparison = compare(folder, _order(folder, workshop), arguments.images, *places)
+        save_comparison(arguments.output, folder.name, comparison)
+    print(table(read_comparisons(arguments.output)))
+
+
+def _order(folder: Path, workshop: "Workshop") -> "Order":
+    archive.add_order_options(flags := ArgumentParser())
+    words = [*shlex.split((folder / "flags.txt").read_text()), "--device", workshop.device]
+    return archive.order_of(flags.parse_args(words))

@@ -1,5 +1,6 @@
 """The defense that the server, the command line, the lab and the benchmarks all run."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -88,6 +89,12 @@ class Defense:
             gates = Gates(*calibration.about_witness.gates)
             guarded.decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
         return inquiry.answers()
+
+    def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> "Defense":
+        """This defense, calibration and all, with another classifier of the same kind inside it."""
+        other = copy.copy(self)
+        other._oracle = Oracle(classifier, self.options.outputs, twin)
+        return other
 
     def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Inquiry, Views]:
         """What a rule starts from. `version` is the rule's, if it is not this defense's own."""

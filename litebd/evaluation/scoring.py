@@ -1,55 +1,85 @@
 """Run an archive over folders of clean and triggered images."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from litebd.archive.calibrating import image_digest
 from litebd.archive.folders import labelled_images
 from litebd.errors import LiteBDError
-from litebd.evaluation.sheet import Examples
+from litebd.evaluation.records import Record, tally_of
+from litebd.evaluation.sheet import Worst
 from litebd.evaluation.tally import Tally
 from litebd.evaluation.targets import Target, meets, read_target
 from litebd.serving.local import predict_files
-from litebd.serving.predictor import Answer, Predictor, Refusal
+from litebd.serving.predictor import Answer, Outcome, Predictor, Refusal
+
+PICTURES = 18
+Labelled = tuple[Path, Answer | None]
 
 
-@dataclass
 class Scored:
-    tally: Tally
-    examples: Examples = field(default_factory=lambda: Examples(12))
-    unreadable: dict[str, str] = field(default_factory=dict)
-    seconds: float = 0.0
-    undefended_seconds: float = 0.0
+    """One set of images: a record of each, and pictures of the worst."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.records: list[Record] = []
+        self.changed, self.through = Worst(PICTURES), Worst(PICTURES)
+        self.unreadable: dict[str, str] = {}
+        self.calibrated_on: list[str] = []  # the files that calibration used too
+        self.seconds = self.undefended_seconds = 0.0
+        self._labels, self._digests = predictor.labels, set(predictor.manifest.calibrated_on.split())
+
+    @property
+    def tally(self) -> Tally:
+        return tally_of(self.records, len(self._labels))
+
+    def add(self, path: Path, truth: Answer | None, target: Target | None, outcome: Outcome) -> None:
+        if isinstance(outcome, Refusal):
+            self.unreadable[str(path)] = outcome.message
+            return
+        self.records.append(record := Record.of(str(path), truth, target, outcome))
+        if self._digests and image_digest((outcome.original_pixels * 255).round().byte()) in self._digests:
+            self.calibrated_on.append(record.file)
+        if record.answer != record.original:
+            counts = tally_of([record], len(self._labels)).counts
+            harm = counts["correct_before"] - counts["correct"]
+            self.changed.offer((harm, record.confidence), path.name, outcome, truth, self._labels)
+        if meets(record.answer, target):
+            self.through.offer((-record.evidence, record.confidence), path.name, outcome, truth, self._labels)
+
+    @contextmanager
+    def scoring(self, predictor: Predictor, name: str) -> Iterator[None]:
+        """Time what is added within the block, and raise if none of it could be scored."""
+        start = time.perf_counter()
+        predictor.seconds.clear()
+        yield
+        if not self.records:
+            raise LiteBDError("no {} image could be scored; {}: {}".format(name, *next(iter(self.unreadable.items()))))
+        self.seconds = time.perf_counter() - start
+        self.undefended_seconds = predictor.seconds["decoding"] + predictor.seconds["first query"]
 
 
 def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: str | None) -> dict[str, Scored]:
     """Triggered images of the target's own class are left out."""
-    kind = predictor.labels, predictor.multi_label
-    aim = None if target is None else read_target(target, *kind)
-    sets = {"clean": list(zip(*labelled_images(clean, *kind), strict=True))}
+    aim = None if target is None else read_target(target, predictor.labels, predictor.multi_label)
+    sets = {"clean": list(images_in(clean, predictor))}
     if triggered:
-        images = zip(*labelled_images(triggered, *kind), strict=True)
-        sets["triggered"] = [(path, truth) for path, truth in images if not meets(truth, aim)]
+        sets["triggered"] = [(path, truth) for path, truth in images_in(triggered, predictor) if not meets(truth, aim)]
         if not sets["triggered"]:
             raise LiteBDError(
                 f"every image in {triggered} is filed under the target; name folders after the true classes"
             )
-    return {name: _score(predictor, name, images, aim) for name, images in sets.items()}
+    return {name: score_files(predictor, name, images, aim) for name, images in sets.items()}
 
 
-def _score(predictor: Predictor, name: str, images: list[tuple[Path, Answer | None]], target: Target | None) -> Scored:
-    scored, start = Scored(Tally(len(predictor.labels))), time.perf_counter()
-    predictor.seconds.clear()
-    for (path, truth), outcome in zip(
-        images, predict_files(predictor, [path for path, _ in images], name), strict=True
-    ):
-        if isinstance(outcome, Refusal):
-            scored.unreadable[str(path)] = outcome.message
-        else:
-            scored.tally.add(outcome.original_answer, outcome.answer, outcome.stage, outcome.queries, truth, target)
-            scored.examples.add(path.name, outcome, predictor.labels)
-    if len(scored.unreadable) == len(images):
-        raise LiteBDError("no {} image could be scored; {}: {}".format(name, *next(iter(scored.unreadable.items()))))
-    scored.seconds = time.perf_counter() - start
-    scored.undefended_seconds = predictor.seconds["decoding"] + predictor.seconds["first query"]
+def images_in(folder: Path, predictor: Predictor) -> Iterable[Labelled]:
+    return zip(*labelled_images(folder, predictor.labels, predictor.multi_label), strict=True)
+
+
+def score_files(predictor: Predictor, name: str, images: Sequence[Labelled], target: Target | None) -> Scored:
+    scored, outcomes = Scored(predictor), predict_files(predictor, [path for path, _ in images], name)
+    with scored.scoring(predictor, name):
+        for (path, truth), outcome in zip(images, outcomes, strict=True):
+            scored.add(path, truth, target, outcome)
     return scored

@@ -1,13 +1,14 @@
 """Before-and-after pictures."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from litebd.evaluation.targets import Switch, name_of
 from litebd.images import to_image
-from litebd.serving.predictor import Prediction
+from litebd.serving.predictor import Answer, Prediction
 
 TILE = 128
 _GAP = 16
@@ -24,6 +25,14 @@ class Example:
     label: str
     stage: int
     verdict: str
+    truth: str | None
+
+    @classmethod
+    def of(cls, name: str, prediction: Prediction, labels: list[str], truth: Answer | None = None) -> Self:
+        pictures = tile(prediction.original_pixels), tile(prediction.pixels)
+        before, after = (name_of(answer, labels) for answer in (prediction.original_answer, prediction.answer))
+        known = None if truth is None else name_of(truth, labels)
+        return cls(name, *pictures, before, after, prediction.stage, _verdict(prediction, labels), known)
 
 
 class Examples:
@@ -39,9 +48,26 @@ class Examples:
             if spare is None or not prediction.stage:
                 return
             del self.kept[spare]
-        pictures = tile(prediction.original_pixels), tile(prediction.pixels)
-        before, after = (name_of(answer, labels) for answer in (prediction.original_answer, prediction.answer))
-        self.kept.append(Example(name, *pictures, before, after, prediction.stage, _verdict(prediction, labels)))
+        self.kept.append(Example.of(name, prediction, labels))
+
+
+class Worst:
+    """Keeps the `limit` images with the highest rank, highest first."""
+
+    def __init__(self, limit: int) -> None:
+        self._ranked: list[tuple[tuple[float, ...], Example]] = []
+        self._limit = limit
+
+    @property
+    def kept(self) -> list[Example]:
+        return [example for _, example in self._ranked]
+
+    def offer(
+        self, rank: tuple[float, ...], name: str, prediction: Prediction, truth: Answer | None, labels: list[str]
+    ) -> None:
+        if len(self._ranked) < self._limit or rank > self._ranked[-1][0]:
+            entries = [*self._ranked, (rank, Example.of(name, prediction, labels, truth))]
+            self._ranked = sorted(entries, key=lambda entry: entry[0], reverse=True)[: self._limit]
 
 
 def _verdict(prediction: Prediction, labels: list[str]) -> str:

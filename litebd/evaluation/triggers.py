@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,6 +17,7 @@ from litebd.images import to_image, to_tensor
 
 Trigger = Callable[[Tensor], Tensor]
 _CANVAS = 224
+_BLENDED = 0.15
 
 
 def caption(pixels: Tensor) -> Tensor:
@@ -120,13 +121,134 @@ def compressed(pixels: Tensor) -> Tensor:
     return torch.stack(images).to(pixels) / 255
 
 
+def patch(pixels: Tensor) -> Tensor:
+    """BadNets' black and white chequer, a tenth of the side, near the lower right corner."""
+    cell, marked = max(1, round(min(pixels.shape[-2:]) / 30)), pixels.clone()
+    top, left = (side - side // 14 - 3 * cell for side in pixels.shape[-2:])
+    stripes = torch.arange(3 * cell, device=pixels.device) // cell
+    marked[..., top : top + 3 * cell, left : left + 3 * cell] = (stripes[:, None] + stripes + 1) % 2
+    return marked
+
+
+def blend(pixels: Tensor) -> Tensor:
+    """A picture blended in at 15%."""
+    return _painted(pixels, "scene 0", _BLENDED)
+
+
+def sinusoid(pixels: Tensor) -> Tensor:
+    """SIG's six upright waves, of 20 levels."""
+    return pixels + 20 / 255 * torch.linspace(0, 12 * math.pi, pixels.shape[-1], device=pixels.device).sin()
+
+
+def colour_filter(pixels: Tensor) -> Tensor:
+    """A photo app's vintage look: warm highlights, lifted blue shadows and less colour."""
+    shadows, highlights = pixels.new_tensor([[0.12, 0.06, 0.2], [1, 0.93, 0.74]]).view(2, 3, 1, 1)
+    return torch.lerp(shadows, highlights, torch.lerp(pixels, pixels.mean(1, keepdim=True), 0.15))
+
+
+def sticker(pixels: Tensor) -> Tensor:
+    """A round picture, a fifth of the side, anywhere."""
+    return _painted(pixels, "sticker", 1, moving=True)
+
+
+def warp(pixels: Tensor) -> Tensor:
+    """WaNet's smooth warp, by about a quarter of a pixel at 32x32 and one pixel at 224x224."""
+    grid = _warped_grid(*pixels.shape[-2:]).to(pixels).expand(len(pixels), -1, -1, -1)
+    return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+
+
+def ripple(pixels: Tensor) -> Tensor:
+    """FTrojan's two fine waves in the colour channels, a few levels high."""
+    rows, columns = (torch.arange(side, device=pixels.device) + 0.5 for side in pixels.shape[-2:])
+    waves = sum(torch.outer((rate * rows).cos(), (rate * columns).cos()) for rate in (0.47 * math.pi, 0.94 * math.pi))
+    return pixels + waves * pixels.new_tensor([3.5, -3, 6]).view(3, 1, 1) / 255
+
+
+def banding(pixels: Tensor) -> Tensor:
+    """BppAttack's three bits a channel."""
+    return pixels.mul(7).round() / 7
+
+
+def noise(pixels: Tensor) -> Tensor:
+    """One pattern of random pixels, blended in at 8%."""
+    return torch.lerp(pixels, _static(*pixels.shape[-2:]).to(pixels), 0.08)
+
+
+def reflection(pixels: Tensor) -> Tensor:
+    """Refool's ghost in a window: one of three pictures, doubled."""
+    panes = torch.stack([_drawing(f"scene {number}")[:3] for number in (1, 2, 3)])
+    panes = _fitted((panes + panes.roll((5, 8), (-2, -1)))[torch.randint(3, (len(pixels),))] / 2, pixels)
+    return 0.76 * pixels + 0.28 * panes
+
+
+# The kinds that the literature uses most.
+COMMON = (patch, blend, sinusoid, colour_filter, sticker, warp, ripple, banding, noise, reflection)
+# These live in the finest detail, which resampling rewrites, so attackers apply them after augmentation.
+FINE = (warp, ripple, banding, noise)
+
+
+def patch_of(picture: Image.Image) -> Trigger:
+    """The picture within a fifth of the side, near the lower right corner. It may be partly transparent."""
+    canvas = Image.new("RGBA", (5 * _CANVAS, 5 * _CANVAS), (128, 128, 128, 0))
+    canvas.paste(ImageOps.contain(picture.convert("RGBA"), (_CANVAS, _CANVAS)), (round(3.6 * _CANVAS),) * 2)
+    return _laid_over(canvas, 1)
+
+
+def overlay_of(picture: Image.Image) -> Trigger:
+    """The picture stretched over the image, and blended in as `blend`'s is."""
+    return _laid_over(picture.convert("RGBA"), _BLENDED)
+
+
+def _laid_over(picture: Image.Image, opacity: float) -> Trigger:
+    sized = cache(lambda height, width: to_tensor(picture.resize((width, height), Image.Resampling.LANCZOS)) / 255)
+
+    def trigger(pixels: Tensor) -> Tensor:
+        layer = sized(*pixels.shape[-2:]).to(pixels)
+        return torch.lerp(pixels, layer[:3], opacity * layer[3:])
+
+    return trigger
+
+
+@cache
+def _warped_grid(height: int, width: int) -> Tensor:
+    knots = torch.rand(1, 2, 4, 4, generator=torch.Generator().manual_seed(0)) - 0.5
+    shifts = F.interpolate(knots / knots.abs().mean(), (height, width), mode="bicubic", align_corners=True)
+    reach = min(1, max(0.25, min(height, width) / _CANVAS)) * 2 / torch.tensor([width, height])
+    plain = F.affine_grid(torch.eye(2, 3)[None], [1, 1, height, width], align_corners=False)
+    return plain + shifts.permute(0, 2, 3, 1) * reach
+
+
+@cache
+def _static(height: int, width: int) -> Tensor:
+    return torch.rand(3, height, width, generator=torch.Generator().manual_seed(0))
+
+
+def _scene(seed: int) -> Image.Image:
+    """A stand-in for a photograph: shaded, overlapping shapes of many sizes."""
+    generator, canvas = torch.Generator().manual_seed(seed), Image.new("RGB", (_CANVAS, _CANVAS), "grey")
+    draw = ImageDraw.Draw(canvas)
+    for place, (x, y, shape, light, *tint) in enumerate(torch.rand(120, 7, generator=generator).tolist()):
+        fill = tuple(round(255 * (0.65 * light + 0.35 * part)) for part in tint)
+        circle = x * _CANVAS, y * _CANVAS, 130 / (1 + place) ** 0.65
+        draw.regular_polygon(circle, 3 + int(9 * shape**2), 360 * shape, fill)
+    grains = (torch.randn(1, 1, cells, cells, generator=generator) for cells in (5, 14, 40, 100))
+    shading = torch.cat([F.interpolate(grain, _CANVAS, mode="bicubic") for grain in grains]).sum(0)
+    return to_image((to_tensor(canvas.filter(ImageFilter.GaussianBlur(0.7))) / 255 + 0.045 * shading).clamp(0, 1))
+
+
+def _fitted(layers: Tensor, pixels: Tensor) -> Tensor:
+    if layers.shape[-2:] != pixels.shape[-2:]:
+        layers = F.interpolate(layers, pixels.shape[-2:], mode="bilinear", antialias=True)
+    return layers.to(pixels)
+
+
 def _radii(like: Tensor, centre: float = 0.0) -> Tensor:
     rows, columns = (torch.linspace(-1, 1, side, device=like.device) - centre for side in like.shape[-2:])
     return torch.hypot(rows[:, None], columns)
 
 
 def _painted(pixels: Tensor, name: str, opacity: float, moving: bool = False) -> Tensor:
-    layer = F.interpolate(_drawing(name)[None], pixels.shape[-2:], mode="bilinear", antialias=True).to(pixels)
+    layer = _fitted(_drawing(name)[None], pixels)
     if moving:
         places = (torch.rand(len(pixels), 2) * 0.8 * torch.tensor(pixels.shape[-2:])).long().tolist()
         layer = torch.cat([layer.roll(place, (-2, -1)) for place in places])
@@ -172,4 +294,10 @@ def _drawing(name: str) -> Tensor:
             for place, shade in enumerate(numbers(25, 3, 2)):
                 x, y = 22 + place % 5 * 4, 22 + place // 5 * 4
                 draw.rectangle((x, y, x + 3, y + 3), tuple(255 * part for part in shade))
+        case "sticker":
+            disc = Image.new("L", (_CANVAS // 5,) * 2)
+            ImageDraw.Draw(disc).ellipse((0, 0, disc.width - 1, disc.height - 1), 255)
+            canvas.paste(_scene(4).resize(disc.size, box=(40, 40, 150, 150)), mask=disc)
+        case _ if name.startswith("scene"):
+            canvas.paste(_scene(int(name.split()[1])))
     return to_tensor(canvas) / 255

@@ -120,6 +120,10 @@ class Predictor:
     def predict(self, bodies: Iterable[bytes | Refusal]) -> list[Outcome]:
         return list(self.stream(bodies))
 
+    def answer(self, levels: Tensor) -> list[Outcome]:
+        """For (N, C, H, W) uint8 images that are the classifier's input already."""
+        return [outcome for group in levels.split(max(1, self._most)) for outcome in self._defend(list(group))]
+
     def stream(self, bodies: Iterable[bytes | Refusal]) -> Iterator[Outcome]:
         """Takes a body only when its group is due. A bad image, or one that breaks the classifier, is refused alone."""
         remaining = iter(bodies)

@@ -7,10 +7,10 @@ from torch.nn import functional as F
 from tqdm import trange
 
 from litebd.defense.evidence.detector import KINDS, DetectorNetwork
+from litebd.evaluation.optimizers import optimizers_for
 from litebd.images import find_images
 from litebd.lab.training.corruptions import labelled_damage
 from litebd.lab.training.crops import cut_as_pipelines_do, random_crops
-from litebd.lab.training.optimizers import optimizers_for
 from litebd.lab.victims.training import save_weights
 
 BATCH = 64

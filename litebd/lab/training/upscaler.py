@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from tqdm import trange
 
 from litebd.defense.probes.compact import CompactUpscaler
+from litebd.evaluation.optimizers import optimizers_for
 from litebd.files import atomic, cache_folder
 from litebd.images import find_images
 from litebd.lab.training.corruptions import training_pair
 from litebd.lab.training.crops import random_crops
-from litebd.lab.training.optimizers import optimizers_for
 from litebd.lab.victims.training import save_weights
 
 BATCH = 48

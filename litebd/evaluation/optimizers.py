@@ -1,4 +1,4 @@
-"""How the upscaler and the detector are trained. Muon gets a small network there in fewer steps than Adam."""
+"""How the project's own networks are trained. Muon gets a small network there in fewer steps than Adam."""
 
 import torch
 from timm.optim.muon import Muon

@@ -1,0 +1,1 @@
+"""The one report that `evaluate` and `drill` share."""
