@@ -41,8 +41,14 @@ def _add_server_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("archives", type=Path, nargs="+", metavar="ARCHIVE", help="a .mar that `litebd archive` built")
     add("--port", type=count, help="default: 8080; any other also takes the next four")
-    add("--workers", type=count, help="for each archive: one a GPU; on a CPU they share the cores")
+    add("--workers", type=workers, metavar="N|auto", help="for each archive; auto sizes them by the GPUs and cores")
     add("--disable-token-auth", action="store_true", help="for clients that send no token, or behind the gateway")
+
+
+def workers(text: str) -> int:
+    from litebd.serving.workers import usual_workers
+
+    return usual_workers() if text == "auto" else count(text)
 
 
 def _configured(arguments: Namespace, files: list[Path], name: str | None = None) -> "Config":

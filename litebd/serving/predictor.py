@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +20,7 @@ from litebd.images import FORMATS, MAX_BYTES, MAX_PIXELS
 
 TOP = 5
 _LARGE = 16_000  # below this many bytes, a thread costs more than the decoding
+_WORTH_OVERLAPPING = 2**22  # bytes in a group; fewer are decoded sooner than a second pass would end
 _GROUP_IMAGES = 256
 _CPU_PIXELS = 2**21  # 41 images at 224x224, and 2 at 1024x1024
 _GPU_PIXELS = 2**24
@@ -109,6 +110,7 @@ class Predictor:
         self.preprocessing, self.defense = contents.preprocessing, contents.defense
         self.multi_label = self.manifest.settings.outputs.startswith("multi")
         self.seconds: Counter[str] = Counter()  # by step, since it was last cleared
+        self.overlaps = self.device.type != "cpu"  # on a CPU, inference needs the cores that would decode
         self._pixels = contents.pixels
         self._threads = min(8, torch.get_num_threads())
         self._decoders = ThreadPoolExecutor(self._threads)
@@ -129,12 +131,13 @@ class Predictor:
         remaining = iter(bodies)
         while group := self._next_group(remaining):
             start = time.perf_counter()
-            images = self._read_all(group)
-            self.seconds.update({"decoding": time.perf_counter() - start})
-            if readable := [image for image in images if isinstance(image, Tensor)]:
-                outcomes = iter(self._defend(readable))
-                self._pace = len(readable) / (time.perf_counter() - start)
-            yield from (next(outcomes) if isinstance(image, Tensor) else image for image in images)
+            outcomes: list[Outcome] = []
+            for images in self._decoded(group):
+                answered = iter(self._defend([image for image in images if isinstance(image, Tensor)]))
+                outcomes += [next(answered) if isinstance(image, Tensor) else image for image in images]
+            if count := sum(isinstance(outcome, Prediction) for outcome in outcomes):
+                self._pace = count / (time.perf_counter() - start)
+            yield from outcomes
 
     def _next_group(self, bodies: Iterator[bytes | Refusal]) -> list[bytes | Refusal]:
         most = min(self._most, self._group_seconds * self._pace)
@@ -146,14 +149,29 @@ class Predictor:
                 break
         return group
 
-    def _read_all(self, bodies: list[bytes | Refusal]) -> list[Tensor | Refusal]:
-        """The threads together hold no more pixels than the largest image does alone."""
+    def _decoded(self, bodies: list[bytes | Refusal]) -> Iterator[list[Tensor | Refusal]]:
+        """In order: all at once, or where decoding overlaps inference, as many at a time as are ready."""
+        start, pending = time.perf_counter(), self._submitted(bodies)
+        heavy = sum(len(body) for body in bodies if isinstance(body, bytes)) > _WORTH_OVERLAPPING
+        fewest = self._threads if self.overlaps and heavy else len(bodies)
+        ready: list[Tensor | Refusal] = []
+        for index, body in enumerate(bodies):
+            if len(ready) >= fewest and index in pending and not pending[index].done():
+                self.seconds.update({"decoding": time.perf_counter() - start})
+                yield ready
+                start, ready = time.perf_counter(), []
+            if index not in pending:
+                wait(pending.values())  # the threads together hold no more pixels than the largest image does alone
+            ready.append(pending[index].result() if index in pending else self._read(body))
+        self.seconds.update({"decoding": time.perf_counter() - start})
+        yield ready
+
+    def _submitted(self, bodies: list[bytes | Refusal]) -> dict[int, Future[Tensor | Refusal]]:
         large = {index: body for index, body in enumerate(bodies) if isinstance(body, bytes) and len(body) > _LARGE}
-        read = {}
-        if len(large) > 1 and self._threads > 1:
-            shared = {index: body for index, body in large.items() if pixel_count(body) <= MAX_PIXELS / self._threads}
-            read = dict(zip(shared, self._decoders.map(self._read, shared.values()), strict=True))
-        return [read[index] if index in read else self._read(body) for index, body in enumerate(bodies)]
+        if len(large) < 2 or self._threads < 2:
+            return {}
+        shared = {index: body for index, body in large.items() if pixel_count(body) <= MAX_PIXELS / self._threads}
+        return {index: self._decoders.submit(self._read, body) for index, body in shared.items()}
 
     def _read(self, body: bytes | Refusal) -> Tensor | Refusal:
         if isinstance(body, Refusal):

@@ -1,6 +1,6 @@
 import time
 from dataclasses import replace
-from threading import current_thread, main_thread
+from threading import Event, current_thread, main_thread
 
 import pytest
 import torch
@@ -90,6 +90,23 @@ def test_only_small_images_are_decoded_side_by_side(demo_archive, monkeypatch):
     contents.pixels = lambda body: alone.append((body == huge, current_thread() is main_thread())) or pixels
     Predictor(contents).predict([small, huge, small, huge])
     assert sorted(alone) == [(False, False)] * 2 + [(True, True)] * 2
+
+
+def test_large_files_are_decoded_while_earlier_ones_are_answered(demo_archive, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    contents, asked = open_archive(demo_archive), Event()
+    early, late = (encoded(Image.new("L", (side, side)), "BMP") for side in (1100, 1200))
+    images, defense = {early: contents.pixels(CLEAN), late: contents.pixels(TRIGGERED)}, contents.defense
+    contents.pixels = lambda body: images[body] if body == early or asked.wait(5) else pytest.fail("no overlap")
+    contents.defense = lambda levels: asked.set() or defense(levels)
+    predictor = Predictor(contents)
+    predictor.overlaps = True
+    assert [outcome.stage > 0 for outcome in predictor.predict([early, early, late, late])] == [
+        False,
+        False,
+        True,
+        True,
+    ]
 
 
 def test_an_answer_that_no_one_image_gives_is_marked_as_the_consensus(predictor):
