@@ -6,12 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from litebd.archive.fast_path import try_replays
 from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, Manifest
 from litebd.defense.calibration import Calibration
 from litebd.defense.defense import HALF_PRECISION_FROM, Defense
 from litebd.defense.versions import VERSIONS
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
+from litebd.speedups.graphs import CudaGraphs
 from litebd.suspect.classifier import Forward, load_classifier
 
 
@@ -31,8 +33,10 @@ class Contents:
         self.takes_inputs = False  # whether an image of the input size is taken as already resized and cropped
         settings = manifest.settings
         self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
-        twin = settings.rule == "guarded" and manifest.rule_version >= HALF_PRECISION_FROM
-        self.classifier = load_classifier(manifest.classifier, folder / CLASSIFIER_FOLDER, device, network, twin)
+        rough, guarded = manifest.rule_version >= HALF_PRECISION_FROM, settings.rule == "guarded"
+        self.classifier = load_classifier(
+            manifest.classifier, folder / CLASSIFIER_FOLDER, device, network, twin=rough and guarded, may_use_tf32=rough
+        )
         calibration = manifest.calibration
         if calibration and calibration.about_witness:
             calibration = calibration.model_copy(
@@ -47,6 +51,8 @@ class Contents:
         )
         self.defense.rule = VERSIONS[manifest.rule_version]
         self._warm_up()
+        if guarded and device.type == "cuda":
+            try_replays(self.defense, CudaGraphs(device), self.preprocessing.channels, self.preprocessing.size)
 
     def pixels(self, image: bytes) -> Tensor:
         """An encoded image as the classifier's (C, H, W) uint8 input."""

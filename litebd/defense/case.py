@@ -22,7 +22,6 @@ class Case:
     """`scores` are (R, 1 + probes, ...) as the classifier gave them, and `images` holds each probe's (R, C, H, W)."""
 
     inquiry: Inquiry
-    rows: Tensor
     views: Views
     images: tuple[Tensor, ...]
     scores: Tensor
@@ -34,20 +33,15 @@ class Case:
         images = _edited(inquiry, views, probes)
         scores = inquiry.ask_first(*images)
         findings = Findings(tuple(probes), inquiry.oracle.replies(scores), {})
-        case = Case(inquiry, inquiry.everyone, views, images, scores, findings)
+        case = Case(inquiry, views, images, scores, findings)
         return case._with_signs() if probes else case
-
-    def where(self, chosen: Tensor) -> "Case":
-        rows = chosen.nonzero()[:, 0]
-        images = tuple(each[rows] for each in self.images)
-        return Case(self.inquiry, self.rows[rows], self.views[rows], images, self.scores[rows], self.findings[rows])
 
     def asked(self, probes: Sequence[Probe]) -> "Case":
         """With the replies to those of the probes that it lacks."""
         if not (probes := [probe for probe in probes if probe not in self.findings.probes]):
             return self
         images = _edited(self.inquiry, self.views, probes)
-        scores = torch.cat([self.scores, self.inquiry.ask(self.rows, torch.stack(images, 1))], 1)
+        scores = torch.cat([self.scores, self.inquiry.ask(self.inquiry.everyone, torch.stack(images, 1))], 1)
         findings = replace(
             self.findings, probes=(*self.findings.probes, *probes), replies=self.inquiry.oracle.replies(scores)
         )

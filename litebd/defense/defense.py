@@ -20,10 +20,12 @@ from litebd.defense.oracle import Oracle
 from litebd.defense.probes.downloads import upscaler_file
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.defense.probes.views import Views
+from litebd.defense.replays import Replays
 from litebd.defense.versions import LATEST, VERSIONS
 from litebd.defense.witness.encoders import Encoder
 from litebd.errors import LiteBDError
 from litebd.files import sha256
+from litebd.speedups.constants import uploaded
 from litebd.speedups.precision import has_bfloat16
 from litebd.validation import MIN_INPUT_SIDE
 
@@ -54,6 +56,7 @@ class Defense:
         self.rule = LATEST
         self._oracle = Oracle(classifier, self.options.outputs, twin)
         self._device = device
+        self.replays: Replays | None = None  # an archive sets this on a GPU
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
             if self.options.rule != "none":
                 self.upscaler = load_upscaler(self.options.upscaler)
@@ -79,15 +82,16 @@ class Defense:
             (inquiry := self._inquiry(pixels)).ask_first()
             return inquiry.answers()
         inquiry, views = self.begin(pixels)
+        decide = partial(guarded.decide, replays=self.replays)
         if self.options.rule == "paper":
             paper.decide(inquiry, views)
         elif (calibration := self.calibration) is None:
-            guarded.decide(inquiry, views, self.rule)
+            decide(inquiry, views, self.rule)
         elif calibration.about_witness is None:
-            guarded.decide(inquiry, views, self.rule, calibration.threshold)
+            decide(inquiry, views, self.rule, calibration.threshold)
         else:
             gates = Gates(*calibration.about_witness.gates)
-            guarded.decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
+            decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
         return inquiry.answers()
 
     def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> "Defense":
@@ -101,7 +105,7 @@ class Defense:
         rough = self.options.rule == "guarded" and (version or self.rule.version) >= HALF_PRECISION_FROM
         draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels, rough)
         upscaler = self.upscaler.twin if rough and has_bfloat16(inquiry.pixels.device) else self.upscaler
-        scales = self.options.scales(draws.to(inquiry.pixels.device))
+        scales = self.options.scales(uploaded(draws, inquiry.pixels.device))
         return inquiry, Views(inquiry.pixels, scales, self.options, upscaler, self._detector)
 
     @torch.no_grad()
@@ -126,7 +130,7 @@ class Defense:
         return calibration
 
     def _inquiry(self, pixels: Tensor, rough: bool = False) -> Inquiry:
-        on_device = pixels.to(self._device)
+        on_device = uploaded(pixels, self._device)
         return Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255, rough)
 
     @cached_property

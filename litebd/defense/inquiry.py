@@ -1,6 +1,8 @@
 """One batch on its way through a rule, and the answers that come out."""
 
+import copy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,7 +64,27 @@ class Inquiry:
         self._stage = torch.zeros_like(self.everyone)
         self._band = torch.full_like(self.everyone, NO_BAND)
         self._consensus = torch.zeros_like(self.everyone, dtype=torch.bool)
-        self._broken = torch.zeros((), dtype=torch.bool, device=pixels.device)
+        self._broken = torch.zeros_like(self._consensus)
+
+    def records(self) -> dict[str, Tensor]:
+        """All that it has found, with a row an image."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return {name: value for name, value in tensors.items() if name not in ("pixels", "everyone")}
+
+    def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> "Inquiry":
+        """An inquiry of some of the images alone, from their rows of the records and their "pixels"."""
+        part = copy.copy(self)
+        vars(part).update(records, stopwatch=stopwatch)
+        part.everyone = torch.arange(len(part.pixels), device=part.pixels.device)
+        return part
+
+    def absorb(self, rows: Tensor | None, records: dict[str, Tensor]) -> None:
+        """Take back such a part's records. None is every row."""
+        for name, values in records.items():
+            if rows is None:
+                setattr(self, name, values)
+            else:
+                getattr(self, name)[rows] = values
 
     def ask_first(self, *probes: Tensor) -> Tensor:
         """Query the images themselves, then each (N, C, H, W) probe of them. Returns (N, 1 + probes, ...) scores.
@@ -89,7 +111,7 @@ class Inquiry:
 
     def exact(self, pixels: Tensor, scores: Tensor) -> Tensor:
         """The classifier's own scores for (R, C, H, W) probes to which `ask` gave `scores`. They are counted once."""
-        if not self.rough or not len(pixels):
+        if not self.rough:
             return scores
         with self.stopwatch.timing("probe queries"):
             return self._checked(self.oracle(pixels))
@@ -114,20 +136,21 @@ class Inquiry:
         first = labels_of(self.oracle.replies(self.first[rows, None]))
         return (labels_of(self.oracle.replies(scores)) != first).any(1)
 
-    def accept(
-        self,
-        rows: Tensor,
-        pixels: Tensor,
-        scores: Tensor,
-        stage: Tensor | int,
-        band: Tensor | int = NO_BAND,
-        consensus: bool = False,
-    ) -> None:
-        self._consensus[rows] = consensus
+    def accept(self, rows: Tensor, pixels: Tensor, scores: Tensor, stage: int, band: Tensor | int = NO_BAND) -> None:
         self._returned[rows], self._scores[rows], self._stage[rows], self._band[rows] = pixels, scores, stage, band
 
+    def accept_where(
+        self, chosen: Tensor, pixels: Tensor, scores: Tensor, stage: Tensor | int, band: Tensor | int, consensus: bool
+    ) -> None:
+        """As `accept`, but each argument has a row for every image, so that no shape depends on which are `chosen`."""
+        values: dict[str, Any]
+        values = {"_returned": pixels, "_scores": scores, "_stage": stage, "_band": band, "_consensus": consensus}
+        for name, new in values.items():
+            old = getattr(self, name)
+            setattr(self, name, torch.where(chosen.view(-1, *[1] * (old.ndim - 1)), new, old))
+
     def check(self) -> None:
-        if self._broken:
+        if self._broken.any():
             raise DefenseError(
                 "the classifier or the defense's networks returned NaN, infinity, or a negative label or probability"
             )

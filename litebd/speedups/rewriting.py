@@ -14,6 +14,7 @@ from torch.fx.experimental.optimization import fuse
 
 from litebd.outputs import main_output
 from litebd.speedups.packed import pack
+from litebd.speedups.precision import tf32
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def for_inference(network: nn.Module, *sample: Tensor) -> nn.Module:
     Not every network can take the channels-last layout; those run as they are.
     """
     network = network.eval()
-    with attempt(f"the rewrite of {type(network).__name__}"):
+    with attempt(f"the rewrite of {type(network).__name__}"), tf32(sample[0].device, allowed=False):
         fast = rewritten(network)
         if not main_output(fast(*sample)).allclose(main_output(network(*sample)), rtol=1e-3, atol=1e-3):
             raise ArithmeticError("its outputs differ")

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from litebd.errors import LiteBDError
 from litebd.extras import require
 from litebd.outputs import main_output
-from litebd.speedups.precision import has_bfloat16, scores_agree
+from litebd.speedups.precision import has_bfloat16, scores_agree, tf32
 from litebd.speedups.rewriting import attempt, for_inference, rewritten
 from litebd.speedups.samples import sample_images
 from litebd.suspect.onnx_models import load_onnx
@@ -36,6 +36,7 @@ class Classifier:
     """Maps (N, C, H, W) pixels in 0-1 to (N, classes) scores or (N,) labels. It owns the normalisation."""
 
     twin: "Classifier | None" = None  # the same network in bfloat16, where that is quicker and agrees
+    uses_tf32 = False
 
     def __init__(
         self, forward: Forward, preprocessing: Preprocessing, device: torch.device, network: Network | None = None
@@ -57,7 +58,8 @@ class Classifier:
         return scores.reshape(1, -1) if len(pixels) == 1 and scores.shape[:1] != (1,) else scores  # it was squeezed
 
     def outputs(self, pixels: Tensor) -> Any:
-        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]  # TorchScript would stall on each new shape
+        # TorchScript would stall on each new shape.
+        with torch.jit.optimized_execution(False), tf32(pixels.device, self.uses_tf32):  # type: ignore[attr-defined]
             return self._forward(self.normalised(pixels))
 
     def in_bfloat16(self, network: nn.Module) -> "Classifier":
@@ -71,7 +73,12 @@ class Classifier:
 
 
 def load_classifier(
-    spec: ClassifierSpec, folder: Path, device: torch.device, loaded: Forward | None = None, twin: bool = False
+    spec: ClassifierSpec,
+    folder: Path,
+    device: torch.device,
+    loaded: Forward | None = None,
+    twin: bool = False,
+    may_use_tf32: bool = False,
 ) -> Classifier:
     """The network as it runs in service. The caller has checked that the user trusts one with `runs_code`."""
     network, inputs = spec.network, spec.preprocessing
@@ -84,6 +91,9 @@ def load_classifier(
         if twin:
             classifier.twin = _twin(classifier, plain, inputs, device)
             logger.info("litebd: probes are asked in %s", "bfloat16" if classifier.twin else "full precision")
+        if device.type == "cuda":
+            classifier.uses_tf32 = may_use_tf32 and _agrees_in_tf32(classifier, inputs, device)
+            logger.info("litebd: the classifier runs %s TF32", "with" if classifier.uses_tf32 else "without")
     return classifier
 
 
@@ -91,11 +101,24 @@ def _twin(classifier: Classifier, plain: Forward, inputs: Preprocessing, device:
     if has_bfloat16(device) and isinstance(plain, nn.Module):
         with attempt("a bfloat16 copy of the classifier"):
             twin = classifier.in_bfloat16(plain)
-            pixels = sample_images(_SAMPLES, inputs.channels, inputs.size).to(device) / 255
-            if not scores_agree(twin(pixels), classifier(pixels)):
-                raise ArithmeticError("its scores differ, or are sigmoids")
+            _check_agreement(twin, classifier, inputs, device)
             return twin
     return None
+
+
+def _agrees_in_tf32(classifier: Classifier, inputs: Preprocessing, device: torch.device) -> bool:
+    with attempt("TF32"):
+        rounding = copy.copy(classifier)
+        rounding.uses_tf32 = True
+        _check_agreement(rounding, classifier, inputs, device)
+        return True
+    return False
+
+
+def _check_agreement(rough: Classifier, exact: Classifier, inputs: Preprocessing, device: torch.device) -> None:
+    pixels = sample_images(_SAMPLES, inputs.channels, inputs.size).to(device) / 255
+    if not scores_agree(rough(pixels), exact(pixels)):
+        raise ArithmeticError("its scores differ, or are sigmoids")
 
 
 @contextmanager

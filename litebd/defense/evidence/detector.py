@@ -14,6 +14,7 @@ from litebd.defense.probes.edits import THUMBNAIL, is_large
 from litebd.defense.probes.enhance import local_mean
 from litebd.errors import LiteBDError
 from litebd.files import ASSETS
+from litebd.speedups.precision import tf32
 from litebd.speedups.rewriting import for_inference
 
 KINDS = ("patch", "overlay", "stripes", "noise", "jitter", "strokes", "tint")
@@ -59,7 +60,8 @@ class Detector:
         network = beside(self._network, pixels)
         small = F.adaptive_avg_pool2d(pixels, THUMBNAIL) if is_large(pixels) else pixels
         even = F.pad(small, (0, small.shape[-1] % 2, 0, small.shape[-2] % 2), mode="replicate")
-        return torch.cat([network(chunk) for chunk in even.expand(-1, 3, -1, -1).split(_CHUNK)]).logsumexp(1)
+        with tf32(pixels.device, allowed=False):
+            return torch.cat([network(chunk) for chunk in even.expand(-1, 3, -1, -1).split(_CHUNK)]).logsumexp(1)
 
 
 def load_detector(name: str) -> Callable[[Tensor], Tensor]:

@@ -4,7 +4,7 @@ A classifier answers H questions about an image, each with K choices: one questi
 with two choices for each label of a multi-label one. Every result here starts with the axes (N, H).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from litebd.defense.probes.table import Probe
 from litebd.defense.witness.reading import Reading
+from litebd.speedups.constants import constant
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,19 @@ class Findings:
         return ("first", *(probe.name for probe in self.probes)).index(name)
 
     @property
-    def screens(self) -> list[int]:
+    def screens(self) -> Tensor:
         """Their places among the replies."""
-        return [place for place, probe in enumerate(self.probes, 1) if probe.screen is not None]
+        return self._places(lambda probe: probe.screen is not None)
 
     @property
-    def purifiers(self) -> list[int]:
+    def purifiers(self) -> Tensor:
         """The places of the probes that may be returned."""
-        return [place for place, probe in enumerate(self.probes, 1) if not probe.transplant]
+        return self._places(lambda probe: not probe.transplant)
+
+    def _places(self, wanted: Callable[[Probe], bool]) -> Tensor:
+        return constant(
+            tuple(place for place, probe in enumerate(self.probes, 1) if wanted(probe)), self.replies.device
+        )
 
     @cached_property
     def spread(self) -> Tensor:

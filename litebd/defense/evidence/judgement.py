@@ -12,6 +12,7 @@ from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.table import Evidence, gathered, shaken
 from litebd.defense.evidence.witnessed import allowed, disputed
 from litebd.errors import LiteBDError
+from litebd.speedups.constants import constant
 
 BIAS = "bias"
 _CORRECTED = 0.8  # of the wrong answers that are changed, the share that become right
@@ -32,7 +33,8 @@ class Sums:
     def __call__(self, findings: Findings) -> Tensor:
         """The best row's sum."""
         values = gathered(self.entries, findings)
-        table = values.new_tensor([[row[name] for name in (*self.entries, BIAS)] for row in self.rows])
+        weights = tuple(tuple(row[name] for name in (*self.entries, BIAS)) for row in self.rows)
+        table = constant(weights, values.device, values.dtype)
         return (values[..., None, :] * table[:, :-1]).sum(-1).add(table[:, -1]).amax(-1)
 
 

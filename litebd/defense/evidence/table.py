@@ -12,6 +12,7 @@ from litebd.defense.evidence.findings import Findings
 from litebd.defense.probes.edits import is_large
 from litebd.defense.probes.table import Probe
 from litebd.defense.probes.views import Views
+from litebd.speedups.constants import constant
 
 Evidence = dict[str, Callable[[Findings], Tensor]]
 
@@ -53,7 +54,7 @@ def from_probes(probes: Iterable[Probe]) -> Evidence:
 def shaken(findings: Findings) -> Tensor:
     """(N,): whether a screen cut a lead by more than it allows, or the detector saw something."""
     leads = findings.leads
-    drops = leads.new_tensor([probe.screen for probe in findings.probes if probe.screen is not None])
+    drops = constant(tuple(p.screen for p in findings.probes if p.screen is not None), leads.device, leads.dtype)
     fell = (leads[..., findings.screens] + drops).amin(2) < leads[..., 0]
     return (fell | (findings.signs["mark"] > SUSPECT_MARK)).any(1)
 

@@ -1,6 +1,7 @@
 """The small part of the witness that is fitted to one classifier's images, in closed form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -26,11 +27,15 @@ class Regression:
     def fit(cls, inputs: Tensor, scale: Tensor, targets: Tensor) -> Self:
         centre = inputs.mean(0)
         examples = (inputs - centre) / scale
-        gram = _kernel(examples, examples) + _RIDGE * torch.eye(len(inputs), device=inputs.device)
+        gram = _kernel(examples, examples, _squares(examples)) + _RIDGE * torch.eye(len(inputs), device=inputs.device)
         return cls(centre, scale, examples, torch.cholesky_solve(targets, torch.linalg.cholesky(gram)).contiguous())
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return _kernel((inputs - self.centre) / self.scale, self.examples) @ self.coefficients
+        return _kernel((inputs - self.centre) / self.scale, self.examples, self._lengths) @ self.coefficients
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        return _squares(self.examples)
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,13 @@ class Head:
 SIGNS = ("damaged texture", "damaged pixels", "odd texture", "odd pixels")
 
 
-def _kernel(inputs: Tensor, examples: Tensor) -> Tensor:
-    squares = inputs.square().sum(1, keepdim=True) + torch.linalg.vector_norm(examples, dim=1).square()
+def _squares(rows: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=1)
+    return lengths.square()
+
+
+def _kernel(inputs: Tensor, examples: Tensor, their_squares: Tensor) -> Tensor:
+    squares = inputs.square().sum(1, keepdim=True) + their_squares
     return torch.addmm(squares, inputs, examples.T, alpha=-2).mul_(-_GAMMA).clamp_(-30, 0).exp_()
 
 

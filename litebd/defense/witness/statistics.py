@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from litebd.speedups.constants import constant
+
 _SCALES = 4
 _LEVELS = 64
 _FLOOR = 2e-3
@@ -44,7 +46,7 @@ def _tones(pixels: Tensor) -> list[Tensor]:
     bins = (pixels.flatten(1)[:, ::5] * (_LEVELS - 0.01)).long().clamp(0, _LEVELS - 1)
     shares = pixels.new_zeros(len(pixels), _LEVELS).scatter_add_(1, bins, torch.ones_like(bins, dtype=pixels.dtype))
     ragged = (shares / bins.shape[1]).sqrt().diff(n=2).abs().median(1, keepdim=True).values
-    ranks = [0, 2, 8, 15]
+    ranks = constant((0, 2, 8, 15), pixels.device)
     extremes = (
         small.amin((2, 3)),
         small.amax((2, 3)),
@@ -60,5 +62,5 @@ def _peaks(planes: Tensor) -> list[Tensor]:
     level = _log((real + imaginary).sqrt_())
     around = [sum(level.roll(step, axis) for step in (-2, -1, 1, 2)) / 4 for axis in (2, 3)]
     excess = level - torch.maximum(*map(torch.as_tensor, around))
-    excess[..., 0, 0] = 0
+    excess[..., 0, 0].zero_()
     return [excess.amax((2, 3)), excess[..., 1:, 1:].amax((2, 3)), excess.roll(8, 2)[..., :17, :9].amax((2, 3))]
