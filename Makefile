@@ -58,6 +58,7 @@ loadtest: install java
 	$(BIN)/python -m loadtest.compare $(ARGS)
 
 bench: install
+	test -d reports/subjects || $(BIN)/python -m loadtest.subjects
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
 reproduce: $(INSTALLED)

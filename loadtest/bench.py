@@ -1,151 +1,109 @@
-"""Time the defense in process on clean images, against Lite-BD as its authors run it."""
+"""Time archives in process: on files against `rule: none`, and on pixels against the authors' procedure."""
 
 import argparse
-import resource
-import statistics
-import tempfile
-from collections import Counter
+import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
 
-from litebd import Defense
-from litebd.archive.opening import choose_device
-from litebd.lab.victims.attacks import TARGET
-from litebd.lab.victims.networks import build_network
-from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
+from litebd.archive.opening import choose_device, open_archive
+from litebd.serving.predictor import Prediction, Predictor
 from litebd.speedups.heap import reuse_freed_memory
-from litebd.speedups.rewriting import for_inference
-from loadtest import reference
 from loadtest.hardware import RESULTS, save
-from loadtest.turns import Task, run_in_turns
+from loadtest.subjects import Subject, add_subject_options, subjects_in
+from loadtest.tables import print_table
+from loadtest.traffic import SHARES, passes
 
 Row = dict[str, Any]
+_BATCH = 32
 
 
+@torch.no_grad()
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the lab's data; without it, untrained networks and made-up images")
+    add_subject_options(parser)
+    parser.add_argument("--seconds", type=float, default=2, help="the least for each figure")
     parser.add_argument("--realesrgan", type=Path, help="its weights; without them, random ones, which take as long")
     parser.add_argument("--device")
-    parser.add_argument("--images", type=int, default=1024, help="at 32x32; the slower rows take a share of this")
     parser.add_argument("--output", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
     reuse_freed_memory()
     device = choose_device(options.device)
-    if not options.data:
-        print("UNTRAINED networks: no probe shakes their answers, so the default rule's figures are its best case.")
+    from_files, on_pixels = [], []
+    for subject in subjects_in(options.folder, options.only):
+        model = {"model": f"{subject.title}, {subject.side}×{subject.side}"}
+        none, defended = (open_archive(subject.folder / f"{name}.mar", str(device)) for name in ("none", "defended"))
+        from_files += [
+            model | row for row in _from_files(subject, Predictor(none), Predictor(defended), options.seconds)
+        ]
+        if not find_spec("realesrgan"):
+            print("The authors' procedure is NOT MEASURED; `make install` fetches its packages.")
+        elif subject.folder.name != "vit":
+            from loadtest.authors import against_the_authors
 
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        weights = options.realesrgan or Path(folder) / "random.pth"
-        if not options.realesrgan:
-            torch.save({"params_ema": reference.rrdbnet().state_dict()}, weights)
-        small = _small(*_subject(options.data, "cifar10", options.images, device), weights)
-        large = _large(*_subject(options.data, "photos", max(4, options.images // 16), device), weights)
-    rows = small | large
-    for name, row in rows.items():
-        print(f"{name:38}", ", ".join(f"{key} {value}" for key, value in row.items()))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    result = {
-        "trained": bool(options.data),
-        "random_realesrgan": not options.realesrgan,
-        "peak_mib": peak,
-        "rows": rows,
-    }
-    if device.type == "cuda":
-        result["peak_gpu_mib"] = torch.cuda.max_memory_allocated() // 2**20
-    print(f"Peak memory {peak} MiB, baseline included. Wrote {save(options.output, 'bench', device, result)}")
+            on_pixels += [model | row for row in against_the_authors(subject, defended, options.realesrgan)]
+    _print(from_files, on_pixels)
+    result = {"random_realesrgan": not options.realesrgan, "from_files": from_files, "on_pixels": on_pixels}
+    print(f"\nWrote {save(options.output, 'bench', device, result)}")
 
 
-def _subject(data: Path | None, name: str, count: int, device: torch.device) -> tuple[nn.Module, Tensor]:
-    which = VictimId(name, NO_BACKDOOR)
-    if data:
-        workshop = Workshop(data, device=str(device))
-        with torch.enable_grad():
-            return workshop.victim(which).network, workshop.dataset(name).report.pixels[:count].to(device) / 255
-    torch.manual_seed(0)
-    side, classes = (32, 10) if name == "cifar10" else (224, 1000)
-    pixels = (F.interpolate(torch.rand(count, 3, 8, 8), side, mode="bilinear") * 255).round() / 255
-    return build_network(which.recipe.architecture, 3, classes, pretrained=False).eval().to(device), pixels.to(device)
+def _from_files(subject: Subject, none: Predictor, defended: Predictor, seconds: float) -> list[Row]:
+    rows = []
+    for size, traffic in subject.traffic.items():
+        for predictor in (none, defended):  # warms up
+            predictor.predict(path.read_bytes() for path in (traffic.clean[-1], traffic.triggered[0]))
+        bare = _timed(none, traffic.clean[:_BATCH], seconds)["ms"]
+        for share in SHARES:
+            row = _timed(defended, traffic.mixed(share), seconds)
+            rows.append({"files": size, "triggered": share, "ms_of_none": bare} | row)
+    return rows
 
 
-def _small(network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
-    fast, few = for_inference(network, pixels[:2]), pixels[: max(2, len(pixels) // 32)]
-    bare, default = Defense(fast, rule="none"), Defense(fast, seed=0)
-    paper_options: dict[str, Any] = {"rule": "paper", "upscaler": weights, "scale": 0.5, "seed": 0}
-    batched, alone, paper = "default, batch of 32", "default, one image", "paper, Real-ESRGAN, batch of 32"
-    tasks = {
-        "bare classifier, batch of 32": Task(bare, pixels.split(32)),
-        "bare classifier, one image": Task(bare, pixels[: 8 * len(few)].split(1)),
-        batched: Task(default, pixels.split(32)),
-        alone: Task(default, pixels.split(1)),
-        paper: Task(Defense(fast, **paper_options), pixels[: 4 * len(few)].split(32)),
-    }
-    if not pixels.is_cpu:
-        tasks["default, batch of 512"] = Task(default, pixels.split(512))
-    rows = _against_baseline(tasks, network, few, weights)
-    plain_paper = Defense(network, **paper_options)
-    plain_labels = torch.cat([plain_paper(batch).labels for batch in tasks[paper].batches])
-    rows[alone]["agreement_with_batched"] = _agreement(_labels(tasks[alone]), _labels(tasks[batched]))
-    rows[paper]["agreement_with_plain_network"] = _agreement(_labels(tasks[paper]), plain_labels)
-    return {f"32: {name}": row for name, row in rows.items()}
-
-
-def _large(network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
-    fast = for_inference(network, pixels[:2])
-    tasks = {
-        "bare classifier, batch of 8": Task(Defense(fast, rule="none"), pixels.split(8)),
-        "default, batch of 8": Task(Defense(fast, seed=0), pixels.split(8)),
-    }
-    rows = _against_baseline(tasks, network, pixels[: max(1, len(pixels) // 8)], weights)
-    return {f"224: {name}": row for name, row in rows.items()}
-
-
-def _against_baseline(tasks: dict[str, Task], network: nn.Module, pixels: Tensor, weights: Path) -> dict[str, Row]:
-    """The baseline's median image takes all 50 band queries. Its mean includes those that Stage 1 relabels."""
-    upsampler = reference.real_esrganer(weights, pixels.device)
-    plain = network.to(memory_format=torch.contiguous_format)
-    baseline = Task(lambda batch: reference.purify(plain, upsampler, batch[0], TARGET), pixels.split(1))
-    bare = Task(plain, pixels.split(1) * 8)
-    run_in_turns(baseline, bare, *tasks.values())
-    median, mean = statistics.median(baseline.seconds), statistics.fmean(baseline.seconds)
-    row = {
-        "ms": _ms(median),
-        "mean_ms": _ms(mean),
-        "over_its_bare_classifier": round(median / statistics.median(bare.seconds)),
-        "images": len(pixels),
-    }
-    return {"baseline": row} | {name: _defended(task, median, mean) for name, task in tasks.items()}
-
-
-def _defended(task: Task, baseline_median: float, baseline_mean: float) -> Row:
-    images, steps = sum(map(len, task.batches)), Counter[str]()
-    seconds = sum(task.seconds) / images
-    for answers in task.results:
-        steps.update(answers.seconds)
+def _timed(predictor: Predictor, paths: list[Path], seconds: float) -> Row:
+    bodies, queries = [path.read_bytes() for path in paths], []
+    predictor.seconds.clear()
+    start = time.perf_counter()
+    for batch in passes([bodies[first : first + _BATCH] for first in range(0, len(bodies), _BATCH)], seconds):
+        for outcome in predictor.predict(batch):
+            if not isinstance(outcome, Prediction):
+                raise SystemExit(outcome.message)
+            queries.append(outcome.queries)
     return {
-        "ms": _ms(seconds),
-        "speed_up": round(baseline_median / seconds, 1),
-        "speed_up_over_mean": round(baseline_mean / seconds, 1),
-        "queries": round(sum(answers.queries.sum().item() for answers in task.results) / images, 2),
-        "ms_by_step": {step: _ms(total / images) for step, total in steps.items()},
-        "images": images,
+        "images": len(queries),
+        "ms": round(1e3 * (time.perf_counter() - start) / len(queries), 3),
+        "queries": round(sum(queries) / len(queries), 2),
+        "ms_by_step": {step: round(1e3 * total / len(queries), 3) for step, total in predictor.seconds.items()},
     }
 
 
-def _labels(task: Task) -> Tensor:
-    return torch.cat([answers.labels for answers in task.results])
-
-
-def _agreement(first: Tensor, second: Tensor) -> float:
-    return round((first == second).float().mean().item(), 4)
-
-
-def _ms(seconds: float) -> float:
-    return round(1e3 * seconds, 2)
+def _print(from_files: list[Row], on_pixels: list[Row]) -> None:
+    print_table(
+        ["Model", "Files", "Triggered", "Queries", "ms an image", "`rule: none`", "Throughput over `rule: none`"],
+        [
+            [
+                r["model"],
+                r["files"],
+                f"{r['triggered']:.0%}",
+                r["queries"],
+                r["ms"],
+                r["ms_of_none"],
+                r["ms_of_none"] / r["ms"],
+            ]
+            for r in from_files
+        ],
+    )
+    usual = [row for row in from_files if row["triggered"] == SHARES[1]]
+    steps = [*dict.fromkeys(step for row in usual for step in row["ms_by_step"])]
+    print_table(
+        ["Model", "Files", *map(str.capitalize, steps)],
+        [[row["model"], row["files"], *map(row["ms_by_step"].get, steps)] for row in usual],
+    )
+    print_table(
+        ["Model", "Defense", "ms an image", "Queries", "Times as quick"],
+        [[row["model"], row["defense"], row["ms"], row["queries"], row["speed_up"]] for row in on_pixels],
+    )
 
 
 if __name__ == "__main__":

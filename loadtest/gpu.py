@@ -1,56 +1,86 @@
-"""All that needs a GPU, with no Java and no network: check its answers against the CPU's, run the handler, benchmark.
+"""All that needs a GPU, offline: its tests, its agreement with the CPU, the benchmark, and TorchServe under load.
 
-Other options go to the benchmark.
+It uses the subjects in the folder, and builds stand-ins there if it has none.
 """
 
 import argparse
-import json
+import subprocess
+import sys
 import tempfile
 import time
-import zipfile
 from pathlib import Path
-from typing import Any
-from unittest.mock import Mock
 
 import torch
-from ts.context import Context, RequestProcessor
+from torch import Tensor
 
-from handlers.endpoint import Endpoint
 from litebd.archive.building import Order, build_archive
 from litebd.archive.demo import with_demo
 from litebd.archive.opening import choose_device, open_archive
 from litebd.files import DEMO
-from litebd.images import decode, encode_png, to_tensor
-from litebd.suspect.sources import Source
-from loadtest import bench
+from litebd.images import decode, to_tensor
+from litebd.suspect.staged import Source
+from loadtest import subjects
+from loadtest.hardware import RESULTS, save
+from loadtest.tables import print_table
+
+LEAST_AGREEMENT = 0.995
+_TESTS = ("tests/defense/test_defense.py", "tests/defense/test_rounds.py", "-k", "gpu or cuda")
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    subjects.add_subject_options(parser)
     parser.add_argument("--device", default="cuda")
-    options, rest = parser.parse_known_args()
-    device = choose_device(options.device)
-    pixels = _varied_samples(1024)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        archive, _ = build_archive(with_demo(Order(Source("demo"), "demo", device="cpu")), folder)
-        expected, found = (open_archive(archive, name).defense(pixels) for name in ("cpu", str(device)))
-        with zipfile.ZipFile(archive) as contents:
-            contents.extractall(folder)
-        served = _through_the_handler(folder, device, [encode_png(image) for image in pixels])
+    parser.add_argument("--output", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    start, device = time.perf_counter(), choose_device(options.device)
+    chosen = [str(options.folder), "--only", *(options.only or ("resnet50", "small"))]
+    passed = {"the tests": _succeeds("pytest", "-q", *_TESTS)}
+    if not any(options.folder.glob("*/subject.json")):
+        subjects.main(chosen)
 
-    checks = {
-        "labels": (found.labels.cpu() == expected.labels).float().mean().item(),
-        "verdicts": (found.purified.cpu() == expected.purified).float().mean().item(),
-        "the handler's labels": (torch.tensor(served) == expected.labels).float().mean().item(),
+    with tempfile.TemporaryDirectory() as folder:
+        demo, _ = build_archive(with_demo(Order(Source("demo"), "demo", device="cpu")), Path(folder))
+        found = {"the demo": _agreement(demo, device, _varied_samples(1024))}
+    for subject in subjects.subjects_in(options.folder, chosen[2:]):
+        traffic = next(iter(subject.traffic.values()))
+        found[subject.title] = _agreement(
+            subject.folder / "defended.mar", device, [*traffic.clean, *{*traffic.triggered}]
+        )
+    heads = ["Model", "Images", "Same label as on the CPU, %", "Graphs", "Rounds left plain"]
+    print_table(heads, [[title, *row.values()] for title, row in found.items()])
+    save(options.output, "agreement", device, {"models": found})
+    passed["the agreement"] = all(row["same_label_percent"] >= 100 * LEAST_AGREEMENT for row in found.values())
+
+    timing = [*chosen, "--seconds", "2", "--output", str(options.output)]
+    passed["the benchmark"] = _succeeds("loadtest.bench", *timing, "--device", str(device))
+    passed["the load test"] = _succeeds("loadtest.served", *timing)
+    failed = [name for name, good in passed.items() if not good]
+    print(f"\nIt took {time.perf_counter() - start:.0f} seconds. Failed: {', '.join(failed) or 'nothing'}.")
+    return int(bool(failed))
+
+
+def _succeeds(module: str, *arguments: str) -> bool:
+    """In a process of its own, so that a CUDA error in one part spares the rest."""
+    return subprocess.run([sys.executable, "-m", module, *arguments]).returncode == 0
+
+
+def _agreement(archive: Path, device: torch.device, images: Tensor | list[Path]) -> dict[str, float]:
+    on_cpu, there = open_archive(archive, "cpu"), open_archive(archive, str(device))
+    pixels = (
+        images if isinstance(images, Tensor) else torch.stack([on_cpu.pixels(path.read_bytes()) for path in images])
+    )
+    same = torch.cat([on_cpu.defense(batch).labels == there.defense(batch).labels.cpu() for batch in pixels.split(32)])
+    graphs = [*there.defense.replays.graphs.values()] if there.defense.replays else []
+    return {
+        "images": len(same),
+        "same_label_percent": round(100 * float(same.float().mean()), 2),
+        "graphs": sum(graph is not None for graph in graphs),
+        "plain": sum(graph is None for graph in graphs),
     }
-    print(f"Agreement with the CPU: {checks}")
-    bench.main(["--device", str(device), *rest])
-    if min(checks.values()) < 0.99:
-        raise SystemExit("under 99% of the answers agree with the CPU's")
 
 
-def _varied_samples(count: int) -> torch.Tensor:
+def _varied_samples(count: int) -> Tensor:
     samples = torch.stack(
         [to_tensor(decode(path.read_bytes()).convert("L")) for path in sorted(DEMO.glob("samples/*"))]
     )
@@ -59,16 +89,5 @@ def _varied_samples(count: int) -> torch.Tensor:
     return (pixels + 4 * torch.randn_like(pixels)).round().clamp(0, 255) / 255
 
 
-def _through_the_handler(folder: Path, device: torch.device, bodies: list[bytes]) -> list[int]:
-    context: Any = Context("demo", str(folder), None, 32, device.index, "0.12.0", metrics=Mock())
-    endpoint, labels, start = Endpoint(context), [], time.perf_counter()
-    for first in range(0, len(bodies), 32):
-        rows = [{"body": body} for body in bodies[first : first + 32]]
-        context.request_processor = [RequestProcessor({}) for _ in rows]
-        labels += [json.loads(answer)["class_index"] for answer in endpoint.handle(rows, context)]
-    print(f"The handler answered {len(bodies) / (time.perf_counter() - start):.0f} images a second")
-    return labels
-
-
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +43,16 @@ def stage_1(upsampler: Any, image: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def purify(classifier: nn.Module, upsampler: Any, image: Tensor, target: int) -> int:
+def purify(
+    classifier: Callable[[Tensor], Tensor], upsampler: Any, image: Tensor, target: int, to_the_end: bool = False
+) -> int:
+    """`to_the_end` goes on as if Stage 1 had kept the label, as it does for most images with its real weights."""
+
     def label(pixels: Tensor) -> int:
         return int(classifier(pixels[None]).argmax())
 
     first = label(image)
-    if (second := label(stage_1(upsampler, image))) != first:
+    if (second := label(stage_1(upsampler, image))) != first and not to_the_end:
         return second
     candidates = [_without_band(image, band) for band in range(BANDS)]
     labels = [label(candidate) for candidate in candidates]

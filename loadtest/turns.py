@@ -30,6 +30,6 @@ def run_in_turns(*tasks: Task) -> None:
             for batch in task.batches[count * turn // TURNS : count * (turn + 1) // TURNS]:
                 start = time.perf_counter()
                 task.results.append(task.function(batch))
-                if batch.is_cuda:
+                if torch.cuda.is_initialized():
                     torch.cuda.synchronize()
                 task.seconds.append(time.perf_counter() - start)

@@ -176,6 +176,7 @@ def _loaded_by_timm(
     """Its loader converts older layouts, and builds some networks differently when they are pretrained."""
     config = {key: value for key, value in published.items() if key in TIMM_KEYS} | {"state_dict": weights}
     module: nn.Module = require("timm").create_model(name, pretrained=True, pretrained_cfg=config, **arguments)
+    vars(module).get("pretrained_cfg", {}).pop("state_dict", None)  # a second copy of the weights
     return module
 
 
