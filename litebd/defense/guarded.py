@@ -32,12 +32,16 @@ def decide(
     steps = _Steps(rule, threshold, witness, gates)
     rounds = Rounds(inquiry, replays, (rule.weights_file, rule.probes, threshold, witness, gates))
     case, suspect = rounds.run(steps.ask, views)
-    if steps.clears_at_first_sight:
-        if not (rounds := rounds.where(suspect)):
-            return
-        case, suspect = rounds.run(steps.screen, case)
-    if not (rounds := rounds.where(suspect)):
-        return
+    for part in rounds.where(suspect).parts():
+        if not steps.clears_at_first_sight:
+            _probe(steps, part, case)
+            continue
+        screened, shaken = part.run(steps.screen, case)
+        if rest := part.where(shaken):
+            _probe(steps, rest, screened)
+
+
+def _probe(steps: "_Steps", rounds: Rounds, case: Case) -> None:
     proposal, unsolved, stuck = rounds.run(steps.probe, case)
     _confirm(rounds, proposal)
     if unsolved and (rounds := rounds.where(stuck)):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from litebd.defense.inquiry import Inquiry
+from litebd.defense.oracle import chunk_size
 from litebd.defense.replays import Replays
 from litebd.defense.rows import mapped
 from litebd.defense.stopwatch import Stopwatch
@@ -36,6 +37,14 @@ class Rounds:
     def where(self, going_on: Tensor) -> "Rounds":
         chosen = going_on.nonzero()[:, 0]
         return replace(self, rows=chosen if self.rows is None else self.rows[chosen], chosen=chosen)
+
+    def parts(self) -> list["Rounds"]:
+        """Of rounds from `where`. Probing more images at once would be no quicker, and each takes much memory."""
+        assert self.rows is not None
+        assert self.chosen is not None
+        most = chunk_size(self.inquiry.pixels)
+        pairs = zip(self.rows.split(most), self.chosen.split(most), strict=True)
+        return [replace(self, rows=rows, chosen=chosen) for rows, chosen in pairs if len(rows)]
 
     def run(
         self, step: Callable[Concatenate[Inquiry, Given], Found], /, *state: Given.args, **_: Given.kwargs

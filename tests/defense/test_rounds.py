@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from litebd import Defense, DefenseError
 from litebd.archive import fast_path
 from litebd.archive.opening import open_archive
+from litebd.defense import rounds
 from litebd.defense.replays import Replays, bucket
 from litebd.defense.rows import tensors_of
 from litebd.speedups.graphs import CudaGraphs, Rehearsal
@@ -115,6 +116,13 @@ def test_a_batch_reads_back_once_a_round_and_uploads_no_constant(witnessed):
     with Rehearsal() as between:
         defense(levels)
     assert between.operations < plain.operations / 4
+
+
+def test_probing_a_few_images_at_a_time_gives_the_same_answers(subject, monkeypatch):
+    defense, pixels = subject
+    expected = defense(pixels)
+    monkeypatch.setattr(rounds, "chunk_size", lambda _: 2)
+    assert_same(defense(pixels), expected)
 
 
 def test_batches_fall_into_a_few_buckets():
