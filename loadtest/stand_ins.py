@@ -1,7 +1,8 @@
 """Networks and photos for a machine that can fetch none.
 
 The networks have their real shapes and random weights, which take as long. A photo's class is its colour, which even
-they can tell, so the witness is at its best and clears as many images as it ever may.
+they can tell, so the witness is at its best and clears as many images as it ever may. A small image meets the screens
+anyway, and the one that drops colour sends it on to every probe.
 """
 
 from pathlib import Path

@@ -13,6 +13,7 @@ from PIL import Image
 
 from litebd.images import find_images
 from loadtest.hardware import RESULTS, save
+from loadtest.tables import print_table
 
 
 def main() -> None:
@@ -22,15 +23,16 @@ def main() -> None:
     )
     parser.add_argument("--photos", type=Path, required=True, help="32 photos or more")
     parser.add_argument("--output", type=Path, default=RESULTS)
+    parser.add_argument("--port", type=int, default=18080)
     options = parser.parse_args()
     images, photos = options.images.resolve(), find_images([options.photos.resolve()])
-    tenth = find_images([images])[::10]
+    tenth, port = find_images([images])[::10], options.port
     commands: dict[str, list[object]] = {
         "--help": ["--help"],
         "archive: the demo": ["archive", "--model=demo", "--name=demo"],
         "archive --calibrate: the demo, 1,000 images": ["archive", "--model=demo", "--name=other", "--calibrate=tenth"],
         "inspect": ["inspect", "model_store/demo.mar"],
-        "serve: until ready": ["serve", "model_store/demo.mar", "--port=18080"],
+        "serve: until ready": ["serve", "model_store/demo.mar", f"--port={port}"],
         "stop": ["stop"],
         "predict: one file": ["predict", "model_store/demo.mar", tenth[0]],
         "predict: one 50-megapixel JPEG": ["predict", "model_store/demo.mar", "large.jpg"],
@@ -52,8 +54,10 @@ def main() -> None:
         Image.fromarray(np.tile(noise, (6, 8, 1))).save(folder / "large.jpg", quality=68)
         for name, arguments in commands.items():
             rows[name] = _run(arguments, folder)
-            print(f"{name:46}{rows[name]['seconds']:7.2f} s{rows[name]['peak_mib']:7} MiB", flush=True)
-    print(f"Wrote {save(options.output, 'waits', torch.device('cpu'), {'rows': rows})}")
+    # The server's own processes outlive these two commands, and are not counted.
+    peaks = {name: None if name.startswith(("serve", "stop")) else row["peak_mib"] for name, row in rows.items()}
+    print_table(["Command", "Seconds", "Peak MiB"], [[name, row["seconds"], peaks[name]] for name, row in rows.items()])
+    print(f"\nWrote {save(options.output, 'waits', torch.device('cpu'), {'rows': rows})}")
 
 
 def _run(arguments: list[object], folder: Path) -> dict[str, float]:

@@ -28,7 +28,7 @@ class Rehearsal(TorchDispatchMode):
         result = function(*args, **(kwargs or {}))
         inputs, outputs = _tensors((args, kwargs)), _tensors(result)
         self.operations += not function.is_view
-        crosses = len({each.device for each in inputs + outputs if each.ndim}) > 1
+        crosses = len({each.device for each in inputs + outputs if each.ndim and each.numel()}) > 1
         if _needs_values(function, inputs) or (crosses and all(each.is_cpu for each in outputs)):
             self.reads.append(str(function))
         elif crosses or (function is aten.lift_fresh.default and result.ndim):
