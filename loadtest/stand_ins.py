@@ -45,9 +45,9 @@ def write_classifier(folder: Path, architecture: str, side: int) -> list[str]:
     means = torch.stack([features[labels == label].mean(0) for label in range(len(_COLOURS))])
     weights = 8 * torch.linalg.pinv((means - means.mean(0)).double(), rtol=1e-4).T.float()
     network.get_classifier().load_state_dict({"weight": weights, "bias": -weights @ means.mean(0)})
-    save_for_hf(network, folder / "classifier", safe_serialization=True)
+    save_for_hf(network, str(folder / "classifier"), safe_serialization=True)
 
     encoders = [folder / name.removeprefix("timm/").partition("@")[0] for name in AUTO]
     for encoder in encoders:
-        save_for_hf(timm.create_model(encoder.name), encoder, safe_serialization=True)
+        save_for_hf(timm.create_model(encoder.name), str(encoder), safe_serialization=True)
     return ["--model", str(folder / "classifier"), "--set", f"witness={','.join(map(str, encoders))}"]

@@ -17,7 +17,7 @@ class Rehearsal(TorchDispatchMode):
     """Watches operations on any device for what a graph cannot hold."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operations = 0
         self.reads: list[str] = []  # operations that make the host wait for a value
         self.uploads: list[str] = []
