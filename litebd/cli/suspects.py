@@ -47,6 +47,7 @@ def score(arguments: Namespace, workshop: "Workshop") -> None:
 def add_drill_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", type=Path, nargs="*", metavar="DIR", help="a suspect's folder; with none, only print the table")
+    add("--variant", choices=("calibrated", "uncalibrated"), default="calibrated", help="default: %(default)s")
     add("--images", type=count, default=40, metavar="N", help="a trigger (default: %(default)s)")
 
 
@@ -55,9 +56,9 @@ def compare_drills(arguments: Namespace, workshop: "Workshop") -> None:
 
     for folder in arguments.folders:
         places = workshop.folder / "archives", arguments.output
-        comparison = compare(folder, _order(folder, workshop), arguments.images, *places)
-        save_comparison(arguments.output, folder.name, comparison)
-    print(table(read_comparisons(arguments.output)))
+        comparison = compare(folder, _order(folder, workshop), arguments.variant, arguments.images, *places)
+        save_comparison(arguments.output, arguments.variant, folder.name, comparison)
+    print(table(read_comparisons(arguments.output).get(arguments.variant, {})))
 
 
 def _order(folder: Path, workshop: "Workshop") -> "Order":

@@ -1,5 +1,6 @@
 """The commands and code in the README and the guide, run as written."""
 
+import json
 import os
 import re
 import shutil
@@ -83,7 +84,8 @@ def test_the_guide_to_your_own_model(tmp_path, published):
         script = script.replace("timm/resnet18.a1_in1k", "local").replace(
             "--calibrate", "--set witness=local --calibrate"
         )
-    for folder, seeds in (("calibration", range(140)), ("held-out", range(140, 144))):
+        script = re.sub("litebd drill .*", r"\g<0> --steps 2 --images 1", script)
+    for folder, seeds in (("calibration", range(140)), ("held-out", range(140, 160))):
         (tmp_path / "images" / folder).mkdir(parents=True)
         for seed in seeds:
             photo(seed=seed).save(tmp_path / "images" / folder / f"{seed}.jpg")
@@ -91,4 +93,5 @@ def test_the_guide_to_your_own_model(tmp_path, published):
     printed = run_script(script, tmp_path)
     assert "140 clean images" in printed
     assert "answers changed" in printed
+    assert len(json.loads((tmp_path / "reports/mine-drill.json").read_text())["triggers"]) == 10
     assert '"verdict"' in printed

@@ -17,6 +17,7 @@ from tests.support import (
     CLEAN,
     SAMPLES,
     TRIGGERED,
+    clean_folder,
     demo_network,
     locust_command,
     photo,
@@ -104,6 +105,14 @@ def test_evaluate_counts_each_labels_decision(cli, tagger, tmp_path):
     assert "every image" in cli("evaluate", tagger, "--clean=clean", "--triggered=triggered", "--target=shoe").err
     assert cli("predict", tagger, "triggered", "--sheet=sheet.png").status == 0
     assert Image.open(tmp_path / "sheet.png").width > 500
+
+
+def test_a_drill_turns_labels_on_and_off(cli, tagger, tmp_path):
+    options = "--trigger=patch", "--steps=80", "--images=12"
+    assert cli("drill", tagger, "--clean", clean_folder(tmp_path, 40), *options).status == 0
+    report = json.loads((tmp_path / "reports/m-drill.json").read_text())
+    assert {row["target"].startswith("not ") for row in report["images"] if row["set"] == "patch"} == {True, False}
+    assert report["triggers"]["patch"]["took"]
 
 
 @pytest.mark.usefixtures("folders")

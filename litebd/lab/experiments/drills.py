@@ -23,19 +23,19 @@ from litebd.serving.predictor import Predictor
 _KEPT = ("images", "on_target_before", "on_target")
 
 
-def compare(folder: Path, order: Order, images: int, store: Path, output: Path) -> dict[str, Any]:
-    """Counts for each kind, on a calibrated archive that is kept in `store`. The drill is not told the real targets.
+def compare(folder: Path, order: Order, variant: str, images: int, store: Path, output: Path) -> dict[str, Any]:
+    """Counts for each kind, on an archive that is kept in `store`. The drill is not told the real targets.
 
     The real backdoors' counts are those of `litebd lab suspects` in `output`, if it has scored today's rule.
     """
     targets: dict[str, str] = json.loads((folder / "targets.json").read_bytes())
     plan = Plan(choose_triggers(list(targets), None, None), images)
-    if not (archive := store / LATEST.digest / f"{folder.name}.mar").exists():
+    if not (archive := store / LATEST.digest / variant / f"{folder.name}.mar").exists():
+        calibration = folder / "calibration" if variant == "calibrated" else None
         settings = order.settings | {"seed": "report"}
-        order = replace(order, name=folder.name, calibration=folder / "calibration", settings=settings)
-        build_archive(order, archive.parent)
+        build_archive(replace(order, name=folder.name, calibration=calibration, settings=settings), archive.parent)
     contents = open_archive(archive, order.device, order.source.trusted)
-    predictor, scored = Predictor(contents), read_suspects(output).get(("ready-made", folder.name, "calibrated"))
+    predictor, scored = Predictor(contents), read_suspects(output).get(("ready-made", folder.name, variant))
 
     def real(kind: str) -> dict[str, int]:
         if scored and scored["rule"] == LATEST.digest:
@@ -53,15 +53,16 @@ def compare(folder: Path, order: Order, images: int, store: Path, output: Path) 
 
 
 def read_comparisons(output: Path) -> dict[str, Any]:
-    """By suspect."""
+    """By variant, and then by suspect."""
     path = output / "data" / "drills.json"
     return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
-def save_comparison(output: Path, suspect: str, comparison: dict[str, Any]) -> None:
-    comparisons = dict(sorted((read_comparisons(output) | {suspect: comparison}).items()))
+def save_comparison(output: Path, variant: str, suspect: str, comparison: dict[str, Any]) -> None:
+    comparisons = read_comparisons(output)
+    comparisons[variant] = dict(sorted((comparisons.get(variant, {}) | {suspect: comparison}).items()))
     with atomic(output / "data" / "drills.json") as partial:
-        partial.write_text(json.dumps(comparisons, indent=1) + "\n")
+        partial.write_text(json.dumps(comparisons, separators=(",", ":")) + "\n")
 
 
 def table(comparisons: dict[str, Any]) -> str:
