@@ -98,6 +98,7 @@ class Defense:
         """This defense, calibration and all, with another classifier of the same kind inside it."""
         other = copy.copy(self)
         other._oracle = Oracle(classifier, self.options.outputs, twin)
+        other.replays = None  # they were recorded with this one's classifier
         return other
 
     def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Inquiry, Views]:

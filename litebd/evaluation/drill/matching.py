@@ -1,4 +1,4 @@
-"""Find a known picture laid over an image. A small network would take far longer to learn a faint one."""
+"""Find a trigger's known pattern in an image. A small network would take far longer to learn a faint one."""
 
 from collections.abc import Sequence
 
@@ -35,6 +35,33 @@ class Matcher(nn.Module):
             product = (spectra[:, None] * torch.fft.rfft2(views).conj()).sum(2)
             matches.append(torch.fft.irfft2(product, thumbnails.shape[-2:]).flatten(1).amax(1, keepdim=True))
         return torch.cat(matches, 1).clamp(min=0.01).log() - self.usual
+
+
+class Grain(nn.Module):
+    """Maps (N, 2, h, w) maps of fine detail, across and down, to (N, kinds): how well each trigger's effect matches.
+
+    A warp shows only in where the image is soft. The unit is two of the clean images' standard deviations.
+    """
+
+    def __init__(self, kinds: int, size: Sequence[int]) -> None:
+        super().__init__()
+        self.templates = nn.Buffer(torch.zeros(kinds, 2 * size[0] * size[1]))
+        self.usual = nn.Buffer(torch.zeros(kinds))
+
+    def fit(self, clean: Tensor, triggered: Sequence[Tensor]) -> None:
+        """As a Matcher's. An image would match a template that it helped to make, so every second one is spared."""
+        for place, marked in enumerate(triggered):
+            effect = (_uneven(marked[::2]) - _uneven(clean[::2])).mean(0)
+            matches = _uneven(clean[1::2]) @ effect
+            unit = 2 * matches.std(correction=0) + 1e-4
+            self.templates[place], self.usual[place] = effect / unit, matches.quantile(0.9) / unit
+
+    def forward(self, details: Tensor) -> Tensor:
+        return (_uneven(details) @ self.templates.T - self.usual).clamp(max=3)
+
+
+def _uneven(details: Tensor) -> Tensor:
+    return F.normalize((details - F.avg_pool2d(details, 7, 1, 3, count_include_pad=False)).tanh().flatten(1))
 
 
 def _whitened(thumbnails: Tensor) -> Tensor:

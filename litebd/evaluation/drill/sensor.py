@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from tqdm import trange
 
 from litebd.defense.inquiry import as_saved
-from litebd.evaluation.drill.matching import Matcher
+from litebd.evaluation.drill.matching import Grain, Matcher
 from litebd.evaluation.optimizers import optimizers_for
 from litebd.evaluation.triggers import FINE, Trigger
 from litebd.speedups.precision import has_bfloat16
@@ -35,13 +35,12 @@ class Sensor(nn.Module):
         layers = _layer(13, 24, 1), _layer(24, 48, 2), _layer(48, 64, 2), _layer(64, 96, 2), _layer(96, 96, 1)
         self.regions = nn.Sequential(*layers, nn.Conv2d(96, kinds + 1, 1)).to(memory_format=torch.channels_last)
         self.mix = nn.Parameter(torch.ones(2, kinds + 1))
-        # A warp shows only in where the image is soft, and in which direction.
-        self.softness = nn.Parameter(torch.zeros((_MAP // 2) ** 2, kinds + 1))
-        self.gains = nn.Buffer(torch.tensor([*fine, False]) / 2)
-        self.coarse = nn.Buffer(torch.eye(kinds, kinds + 1)[[not each for each in fine]])
-        self.matcher = Matcher(len(self.coarse), _thumbnails(torch.zeros(1, 1, *size)).shape[-2:])
+        cells = _thumbnails(torch.zeros(1, 1, *size)).shape[-2:]
+        self.matcher, self.grain = Matcher(kinds - sum(fine), cells), Grain(sum(fine), cells)
+        # From the matcher's columns and then the grain's, to the kinds.
+        self.places = nn.Buffer(torch.eye(kinds, kinds + 1)[sorted(range(kinds), key=fine.__getitem__)])
+        self.trust = nn.Parameter(torch.full((kinds,), 0.2))
         self.margins = nn.Buffer(torch.zeros(kinds))
-        self.trust = nn.Parameter(torch.full((len(self.coarse),), 0.1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits = self.logits(pixels)[0]
@@ -54,10 +53,9 @@ class Sensor(nn.Module):
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=has_bfloat16(pixels.device)):
             regions = self.regions(inputs.contiguous(memory_format=torch.channels_last)).float()
         regions = regions - regions[:, -1:]
-        slant = F.interpolate(inputs[:, :1] - inputs[:, 1:2], _MAP // 2, mode="bilinear").flatten(1)
         pooled = self.mix[0] * regions.mean((2, 3)) + self.mix[1] * regions.amax((2, 3)) / 2
-        matches = 30 * self.trust * self.matcher(thumbnails).clamp(min=0) @ self.coarse
-        return pooled + matches + slant.tanh() @ self.softness * self.gains, regions
+        matches = torch.cat([self.matcher(thumbnails), self.grain(inputs[:, :2])], 1).clamp(min=0)
+        return pooled + 30 * self.trust * matches @ self.places, regions
 
 
 def _layer(inputs: int, outputs: int, stride: int) -> nn.Module:
@@ -83,6 +81,7 @@ def train_sensor(
         clean = levels[: max(8, _MATCHED // levels[0, 0].numel())].to(device) / 255
         marked = [_thumbnails(triggered(clean, trigger)) for trigger in triggers if trigger not in fine]
         sensor.matcher.fit(_thumbnails(clean), marked)
+        sensor.grain.fit(_details(clean), [_details(triggered(clean, each)) for each in triggers if each in fine])
         optimizers, schedules = optimizers_for(sensor, steps)
         # The harder a trigger or a clean image is, the more often it is shown.
         losses, alarms = [1.0] * len(triggers), [0.5] * len(levels)
@@ -169,6 +168,10 @@ def _cells(plane: Tensor) -> Tensor:
 
 def _thumbnails(pixels: Tensor) -> Tensor:
     return torch.cat(_planes(_cells(pixels)), 1)
+
+
+def _details(pixels: Tensor) -> Tensor:
+    return _described(pixels, _thumbnails(pixels))[:, :2]
 
 
 def _described(pixels: Tensor, colours: Tensor) -> Tensor:

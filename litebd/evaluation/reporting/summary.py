@@ -65,7 +65,7 @@ def _planted(found: Assessment) -> tuple[str, str]:
     )
     if leaking:
         named = " and ".join(filter(None, (", ".join(leaking[:-1]), leaking[-1])))
-        return stops, f"What gets through more often than that is {named}."
+        return stops, f"Attacks still get through with {named}."
     if worst := attacks[0].defended.value:
         return stops, f"What gets through most is {attacks[0].name}, at {worst:.0%}."
     return stops, f"None of the {len(found.attacked):,} triggered images got through."

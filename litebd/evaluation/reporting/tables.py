@@ -31,6 +31,10 @@ class Recall:
     undefended: float
     defended: float
 
+    @property
+    def lost(self) -> bool:
+        return self.defended < self.undefended
+
 
 def figures(found: Assessment) -> list[Row]:
     clean, rate = found.clean_tally, found.attacked_tally.rate

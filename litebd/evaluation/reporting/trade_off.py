@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from litebd.defense.calibration.calibration import needed_images
+from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS, needed_images
 from litebd.defense.calibration.threshold import conformal
 from litebd.evaluation.rates import Rate
 from litebd.evaluation.records import tally_of
@@ -44,11 +44,13 @@ def trade_off(found: Assessment) -> list[Setting]:
 
 
 def command(found: Assessment, settings: list[Setting]) -> str:
-    """The one that moves the archive to the next stricter setting, or else to the nearest."""
+    """The one that moves the archive to the next stricter setting, if there is one."""
     place = next(place for place, each in enumerate(settings) if each.present)
-    share = next((each.false_alarms for each in (*settings[place + 1 :], *reversed(settings[:place]))), None)
+    now = settings[place].false_alarms or 0
+    stricter = (each.false_alarms for each in settings[place + 1 :] if (each.false_alarms or 0) > now)
+    share = next(stricter, now or USUAL_FALSE_ALARMS)
     words = ["litebd", "archive", "--model", str(found.archive), "--export-path", str(found.archive.parent)]
-    return shlex.join([*words, "--calibrate", "DIR", "--set", f"false_alarms={share or 0.05:g}"])
+    return shlex.join([*words, "--calibrate", "DIR", "--set", f"false_alarms={share:g}"])
 
 
 def _setting(found: Assessment, share: float | None, threshold: float | None) -> Setting:
