@@ -1,6 +1,7 @@
 import json
 import shutil
 from functools import partial
+from pathlib import Path
 
 from litebd.lab.experiments import drills
 from tests.support import SAMPLES, clean_folder, true_label
@@ -20,3 +21,10 @@ def test_a_planted_backdoor_is_compared_with_the_real_one(cli, tmp_path, monkeyp
     assert sides["real"] == {"images": 2, "on_target_before": 2, "on_target": 0}
     gap = sides["planted"]["on_target"] / 10
     assert f"| All 1 backdoors | 0.000, {gap:.3f} | {gap:.3f} |" in run.out
+
+
+def test_the_manual_gives_the_recorded_comparison():
+    docs = Path(__file__).parents[2] / "docs"
+    tables = [drills.table(comparisons) for comparisons in drills.read_comparisons(docs).values()]
+    assert tables
+    assert all(table in (docs / "drill.md").read_text() for table in tables)
