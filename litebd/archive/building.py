@@ -20,21 +20,21 @@ from litebd.archive.contents import Contents
 from litebd.archive.manifest import (
     CALIBRATION_FILE,
     CLASSIFIER_FOLDER,
-    DETECTOR_FILE,
     FORMAT,
     LABELS_FILE,
+    OPTIONAL_NETWORKS,
     Manifest,
     stored_files,
 )
 from litebd.archive.opening import choose_device, trust_marker, unpack
 from litebd.archive.packing import pack
+from litebd.archive.protection import check_upscaler_is_safe
 from litebd.archive.reading import is_defended, read_manifest
 from litebd.archive.replacing import check_nothing_is_lost, existing_manifest
 from litebd.archive.revising import Revision
 from litebd.archive.settings import Settings
 from litebd.defense.calibration import Calibration, check_enough
-from litebd.defense.evidence.detector import detector_file
-from litebd.defense.probes.downloads import upscaler_file
+from litebd.defense.probes.downloads import network_file, upscaler_file
 from litebd.defense.probes.upscalers import is_compact
 from litebd.defense.versions import LATEST
 from litebd.errors import LiteBDError
@@ -95,6 +95,7 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
             manifest = revision.with_calibration(manifest, order.force)
             if CALIBRATION_FILE in manifest.checksums:
                 witness.rename(folder / CALIBRATION_FILE)
+        check_upscaler_is_safe(manifest, bool(clean), revision and revision.earlier)
         if existing:
             check_nothing_is_lost(archive, existing, manifest, bool(clean))
         contents = Contents(manifest, folder, device, trial.network)
@@ -147,7 +148,7 @@ def _gather(
     (folder / LABELS_FILE).write_text(json.dumps(labels))
 
     packages = [*_ALWAYS_NEEDED, *trial.spec.network.packages, *["spandrel"] * (not is_compact(folder / upscaler))]
-    names = {"upscaler": Path(settings.upscaler).name, "detector": Path(settings.detector).name}
+    names = {key: Path(getattr(settings, key)).name for key in ("upscaler", *OPTIONAL_NETWORKS)}
     manifest = Manifest(
         name=str(order.name),
         version=_checked("--version", order.version or staged.version or "1.0"),
@@ -169,8 +170,9 @@ def _store_networks(order: Order, settings: Settings, revision: Revision | None,
     kept = revision.kept_files(settings, order.settings) if revision else {}
     for name in set(revision.earlier.defense_files().values() if revision else ()) - set(kept.values()):
         (folder / name).unlink()
-    if "detector" not in kept and (detector := detector_file(settings.detector)):
-        shutil.copyfile(detector, folder / DETECTOR_FILE)
+    for key, name in OPTIONAL_NETWORKS.items():
+        if key not in kept and (path := network_file(key, getattr(settings, key))):
+            shutil.copyfile(path, folder / name)
     if "upscaler" in kept:
         return kept["upscaler"]
     upscaler = upscaler_file(settings.upscaler)

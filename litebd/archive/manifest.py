@@ -19,15 +19,15 @@ from litebd.validation import Validated
 FORMAT = 3
 CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
-DETECTOR_FILE = "detector.safetensors"
+OPTIONAL_NETWORKS = {"detector": "detector.safetensors", "repairer": "repairer.safetensors"}  # by their settings
 CALIBRATION_FILE = "calibration.safetensors"  # only where there is a witness
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
 _VIEWER_SETTINGS = {"decoding", "background", "bit_depth"}
 # How each earlier format behaved, in the settings that it did not have.
 _IMPLIED_SETTINGS = {
-    1: {"decoding": "raw", "witness": "none", "detector": "none"},
-    2: {"decoding": "raw", "witness": "none"},
+    1: {"decoding": "raw", "witness": "none", "repairer": "none", "detector": "none"},
+    2: {"decoding": "raw", "witness": "none", "repairer": "none"},
 }
 
 
@@ -96,9 +96,8 @@ class Manifest(Validated):
 
     def defense_files(self) -> dict[str, str]:
         """The defense's own networks in the archive, by the setting that names each."""
-        return {"upscaler": self.upscaler_file} | (
-            {} if self.settings.detector == "none" else {"detector": DETECTOR_FILE}
-        )
+        chosen = {key: name for key, name in OPTIONAL_NETWORKS.items() if getattr(self.settings, key) != "none"}
+        return {"upscaler": self.upscaler_file} | chosen
 
     def classifier_digest(self) -> str:
         return _digest({name: value for name, value in self.checksums.items() if name.startswith(CLASSIFIER_FOLDER)})

@@ -33,7 +33,7 @@ class Revision:
         if self.upgrade and self.earlier.rule_version == 1:  # it had no detector to choose
             settings["detector"] = Settings.model_fields["detector"].default
         if self.upgrade:  # these were defaults, or had no setting
-            settings["witness"] = "auto"
+            settings["witness"], settings["repairer"] = "auto", "compact"
             settings["false_alarms"] = (
                 "auto" if settings["false_alarms"] == USUAL_FALSE_ALARMS else settings["false_alarms"]
             )

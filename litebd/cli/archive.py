@@ -80,6 +80,7 @@ def order_of(arguments: Namespace) -> "Order":
 def _archive(arguments: Namespace) -> None:
 
     from litebd.archive.building import build_archive
+    from litebd.archive.protection import protection_of
     from litebd.serving.config import Ports, start_command, write_config
 
     order = order_of(arguments)
@@ -95,20 +96,19 @@ def _archive(arguments: Namespace) -> None:
     shape = "x".join(map(str, (inputs.channels, *inputs.size)))
     resize = f"resized to {inputs.resize or inputs.size} ({inputs.interpolation})"
     output = f" (output {network.output!r})" if network.output else ""
-    networks = f"upscaler {settings.upscaler}, detector {settings.detector}"
+    networks = f"upscaler {settings.upscaler}, detector {settings.detector}, repairer {settings.repairer}"
     print(f"Built {archive} ({archive.stat().st_size / 1e6:.1f} MB)")
     print(f"  model        {manifest.origin or network.architecture or network.format}, version {manifest.version}")
     print(f"  answers      {manifest.classes} classes, from {settings.outputs}{output}")
     print(f"  input        {shape}, {resize}, mean {list(inputs.mean)}, std {list(inputs.std)}{', BGR' * inputs.bgr}")
     print(f"  defense      rule {settings.rule}, {networks}, action {settings.action}")
-    print(f"  calibration  {manifest.calibration or 'none; --calibrate DIR fits the rule to this model'}")
+    print(f"  calibration  {manifest.calibration or 'none'}")
     if about := manifest.calibration and manifest.calibration.about_witness:
         print(f"  witness      {about}")
     print(f"  needs        {' '.join(manifest.packages)}")
-    if settings.rule == "guarded" and "spandrel" in manifest.packages and not manifest.calibration:
-        print("This upscaler changes many clean answers without --calibrate: the rule was tuned with the compact one.")
     print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")
     print(f"or\n  {start_command(config, archive)}")
+    print(f"Protection: {protection_of(manifest)}")
 
 
 def _inspect(arguments: Namespace) -> None:

@@ -10,6 +10,8 @@ from litebd.cli.arguments import Commands, add_data, count
 if TYPE_CHECKING:
     from litebd.lab.victims.workshop import Workshop
 
+_PARTS = ("probes", "repairer", "witness")
+
 
 def register(commands: Commands) -> None:
     lab = commands.add_parser("lab", help="train backdoored models, and run the paper's experiments on them")
@@ -49,7 +51,7 @@ def register(commands: Commands) -> None:
     parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its parts")
     _add_workshop_options(parser)
     _add_output(parser)
-    parser.add_argument("--only", choices=("probes", "witness"), help="the weights used without, or with, a witness")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="these parts of the rule")
     parser.set_defaults(run=_tune)
 
     parser = tools.add_parser("export", help="write one victim as files, with clean and triggered image folders")
@@ -111,9 +113,8 @@ def _tune(arguments: Namespace) -> None:
     from litebd.defense.versions import LATEST
     from litebd.lab.training.tuning import tune
 
-    witnesses = {None: (False, True), "probes": (False,), "witness": (True,)}[arguments.only]
-    tune(_workshop(arguments), witnesses, LATEST.weights_file, arguments.output / "data" / "ablation.json")
-    print(f"Wrote {LATEST.weights_file}")
+    tune(_workshop(arguments), arguments.only, LATEST.weights_file.parent, arguments.output / "data" / "ablation.json")
+    print(f"Wrote the weights in {LATEST.weights_file.parent}")
 
 
 def _export(arguments: Namespace) -> None:

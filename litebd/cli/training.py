@@ -1,4 +1,4 @@
-"""The `litebd lab` tools that make what the package ships: the upscaler, the detector and the demo."""
+"""The `litebd lab` tools that make what the package ships: its three networks and the demo."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -17,6 +17,10 @@ def register(tools: Commands) -> None:
     parser = tools.add_parser("train-detector", help="train the detector on a folder of photos")
     _add_photo_options(parser, Path("detector.safetensors"), steps=8000)
     parser.set_defaults(run=_train_detector)
+
+    parser = tools.add_parser("train-repairer", help="train the repairer on a folder of photos")
+    _add_photo_options(parser, Path("repairer.safetensors"), steps=8000)
+    parser.set_defaults(run=_train_repairer)
 
     parser = tools.add_parser("train-demo", help="train the demo's backdoored classifier")
     parser.add_argument("folder", type=Path, metavar="DIR")
@@ -54,8 +58,20 @@ def _train_detector(arguments: Namespace) -> None:
     from litebd.lab.training.detector import train_detector
 
     caught = train_detector(arguments.folder, arguments.output, arguments.steps, str(choose_device(arguments.device)))
+    _print_caught(caught, "detector", arguments.output)
+
+
+def _train_repairer(arguments: Namespace) -> None:
+    from litebd.archive.opening import choose_device
+    from litebd.lab.training.repairer import train_repairer
+
+    caught = train_repairer(arguments.folder, arguments.output, arguments.steps, str(choose_device(arguments.device)))
+    _print_caught(caught, "repairer", arguments.output)
+
+
+def _print_caught(caught: dict[str, float], setting: str, output: Path) -> None:
     print("Caught at 2% false alarms:", ", ".join(f"{kind} {share:.0%}" for kind, share in caught.items()))
-    print(f"Use it with --set detector={arguments.output}")
+    print(f"Use it with --set {setting}={output}")
 
 
 def _train_demo(arguments: Namespace) -> None:

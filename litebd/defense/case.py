@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from litebd.defense.evidence.findings import Findings
-from litebd.defense.evidence.table import SIGNS
+from litebd.defense.evidence.table import signs_of
 from litebd.defense.inquiry import Inquiry, as_saved
 from litebd.defense.probes.enhance import enhance
 from litebd.defense.probes.table import Probe
@@ -58,7 +58,7 @@ class Case:
         if self.findings.signs:
             return self
         with self.inquiry.stopwatch.timing("stage 1"):
-            signs = {name: sign(self.views)[:, None] for name, sign in SIGNS.items()}
+            signs = signs_of(self.views)
         for values in signs.values():
             self.inquiry.fail_on_nan(values)
         return replace(self, findings=replace(self.findings, signs=signs))

@@ -12,12 +12,13 @@ from torch import Tensor
 from litebd.defense import guarded, paper
 from litebd.defense.calibration import Calibration
 from litebd.defense.draws import keyed_draws
-from litebd.defense.evidence.detector import detector_file, load_detector
+from litebd.defense.evidence.detector import load_detector
 from litebd.defense.evidence.judgement import Gates
 from litebd.defense.inquiry import Answers, Inquiry
 from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
-from litebd.defense.probes.downloads import upscaler_file
+from litebd.defense.probes.downloads import network_file, upscaler_file
+from litebd.defense.probes.repairer import load_repairer
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.defense.probes.views import Views
 from litebd.defense.replays import Replays
@@ -60,7 +61,9 @@ class Defense:
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
             if self.options.rule != "none":
                 self.upscaler = load_upscaler(self.options.upscaler)
-            self._detector = load_detector(self.options.detector if self.options.rule == "guarded" else "none")
+            used = self.options.rule == "guarded"
+            self._detector = load_detector(self.options.detector if used else "none")
+            self._repairer = load_repairer(self.options.repairer if used else "none")
         self.calibration = calibration
 
     @property
@@ -85,10 +88,9 @@ class Defense:
         decide = partial(guarded.decide, replays=self.replays)
         if self.options.rule == "paper":
             paper.decide(inquiry, views)
-        elif (calibration := self.calibration) is None:
-            decide(inquiry, views, self.rule)
-        elif calibration.about_witness is None:
-            decide(inquiry, views, self.rule, calibration.threshold)
+        elif (calibration := self.calibration) is None or calibration.about_witness is None:
+            rule, views = self.rule.without_witness(views)
+            decide(inquiry, views, rule, calibration.threshold if calibration else None)
         else:
             gates = Gates(*calibration.about_witness.gates)
             decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
@@ -107,7 +109,7 @@ class Defense:
         draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels, rough)
         upscaler = self.upscaler.twin if rough and has_bfloat16(inquiry.pixels.device) else self.upscaler
         scales = self.options.scales(uploaded(draws, inquiry.pixels.device))
-        return inquiry, Views(inquiry.pixels, scales, self.options, upscaler, self._detector)
+        return inquiry, Views(inquiry.pixels, scales, self.options, upscaler, self._detector, self._repairer)
 
     @torch.no_grad()
     def calibrate(
@@ -138,7 +140,8 @@ class Defense:
     def _made_with(self) -> dict[str, str]:
         """All that a calibration depends on, but for the classifier."""
         named = self.options.model_dump(include={"rule", "scale", "bands", "enhance", "false_alarms"})
-        files = {"upscaler": upscaler_file(self.options.upscaler), "detector": detector_file(self.options.detector)}
+        files = {name: network_file(name, getattr(self.options, name)) for name in ("detector", "repairer")}
+        files["upscaler"] = upscaler_file(self.options.upscaler)
         return {
             **{name: str(value) for name, value in named.items()},
             **{name: sha256(path)[:16] if path else "none" for name, path in files.items()},

@@ -19,6 +19,7 @@ class Options(Validated):
     rule: Literal["guarded", "paper", "none"] = "guarded"
     upscaler: str = "compact"
     detector: str = "compact"
+    repairer: str = "compact"
     witness: str = Field("auto", min_length=1)
     scale: tuple[Fraction, Fraction] = (0.5, 0.62)
     bands: int = Field(50, ge=1, le=200)
@@ -31,7 +32,7 @@ class Options(Validated):
         """Stage 1's scale for each draw in [0, 1)."""
         return self.scale[0] + (self.scale[1] - self.scale[0]) * draws
 
-    @field_validator("seed", "upscaler", "detector", "witness", mode="before")
+    @field_validator("seed", "upscaler", "detector", "repairer", "witness", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         return value if value is None else str(value)

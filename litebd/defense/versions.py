@@ -9,14 +9,18 @@ from typing import Any
 
 from litebd.defense.evidence import witnessed
 from litebd.defense.evidence.judgement import Judgement
-from litebd.defense.evidence.table import Evidence, from_probes
-from litebd.defense.probes.table import PROBES, VERSION_1_PROBES, VERSION_2_PROBES, Probe
+from litebd.defense.evidence.table import Evidence, from_probes, votes, with_repairer
+from litebd.defense.probes.edits import is_large
+from litebd.defense.probes.table import PROBES, REPAIRING_PROBES, VERSION_1_PROBES, VERSION_2_PROBES, Probe
+from litebd.defense.probes.views import RepairedViews, Views
 
 
 @dataclass(frozen=True)
 class Rule:
     version: int
     probes: tuple[Probe, ...]
+    repairing: "Rule | None" = None  # what takes its place for large images with no witness
+    repairs: bool = False  # whether this is that rule
     _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -26,7 +30,7 @@ class Rule:
     @property
     def weights_file(self) -> Path:
         """`litebd lab tune` writes the latest."""
-        return Path(__file__).with_name("weights") / f"version-{self.version}.json"
+        return Path(__file__).with_name("weights") / f"version-{self.version}{'-repairing' * self.repairs}.json"
 
     @cached_property
     def weights(self) -> dict[str, Any]:
@@ -34,10 +38,19 @@ class Rule:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.version, self.weights], sort_keys=True).encode()).hexdigest()[:16]
+        parts = [self.version, self.weights, *([self.repairing.weights] if self.repairing else [])]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def without_witness(self, views: Views) -> tuple["Rule", Views]:
+        """The rule for these images, and its views of them."""
+        if self.repairing and views.repairer and is_large(views.pixels):
+            return self.repairing, RepairedViews(views)
+        return self, views
 
     def entries(self, scored: bool, witness: bool) -> dict[str, Evidence]:
         """What each part of a judgement weighs."""
+        if self.repairs:
+            return {"evidence": with_repairer(self.probes)} | ({"support": votes(self.probes)} if scored else {})
         if not witness:
             return {"evidence": from_probes(self.probes)}
         return {
@@ -57,5 +70,5 @@ def judgement_name(scored: bool, witness: bool) -> str:
     return ("scores" if scored else "labels") + " and witness" * witness
 
 
-LATEST = Rule(3, PROBES)
+LATEST = Rule(3, PROBES, Rule(3, REPAIRING_PROBES, repairs=True))
 VERSIONS = {rule.version: rule for rule in (Rule(1, VERSION_1_PROBES), Rule(2, VERSION_2_PROBES), LATEST)}

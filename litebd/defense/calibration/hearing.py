@@ -55,11 +55,12 @@ def without_witness(begin: Begin, levels: Tensor) -> Hearing:
     evidence, labels = [], []
     for rows in batches(torch.arange(len(levels), device="cpu"), levels, "probing"):
         inquiry, views = begin(levels[rows])
-        guarded.decide(inquiry, views, LATEST)
+        rule, views = LATEST.without_witness(views)
+        guarded.decide(inquiry, views, rule)
         inquiry.check()
         evidence.append(inquiry.evidence)
         labels.append(inquiry.doubted)
-    strong = LATEST.judgement(inquiry.first.is_floating_point(), witness=False).threshold
+    strong = rule.judgement(inquiry.first.is_floating_point(), witness=False).threshold
     return Hearing(torch.cat(evidence), torch.cat(labels), strong)
 
 

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 from litebd.defense.placement import beside
 from litebd.defense.probes.compact import convolution
+from litebd.defense.probes.downloads import network_file
 from litebd.defense.probes.edits import THUMBNAIL, is_large
 from litebd.defense.probes.enhance import local_mean
 from litebd.errors import LiteBDError
-from litebd.files import ASSETS
 from litebd.speedups.precision import tf32
 from litebd.speedups.rewriting import for_inference
 
@@ -65,15 +65,5 @@ class Detector:
 
 
 def load_detector(name: str) -> Callable[[Tensor], Tensor]:
-    path = detector_file(name)
+    path = network_file("detector", name)
     return Detector(path) if path else lambda pixels: pixels.new_full((len(pixels),), -torch.inf)
-
-
-def detector_file(name: str) -> Path | None:
-    """`compact`, `none`, or a path."""
-    if name == "none":
-        return None
-    path = ASSETS / "detector.safetensors" if name == "compact" else Path(name).expanduser()
-    if not path.is_file():
-        raise LiteBDError(f"detector {name!r} is not compact, none or an existing file")
-    return path

@@ -40,7 +40,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Judgement:
-    """`screen`, `support` and `trust` are there only with a witness."""
+    """`screen` and `trust` are there only with a witness. With no `support`, only a probe can name a new label."""
 
     evidence: Sums
     threshold: float  # evidence that is strong on any classifier; it serves where there is no calibration
@@ -85,7 +85,7 @@ class Ruling:
 
     strength: Tensor  # of the case against the first label
     labels: Tensor  # what would replace it; the first label itself where nothing could
-    support: Tensor | None  # with a witness, (N, H, K) log-probabilities for the labels that could
+    support: Tensor | None  # (N, H, K) log-probabilities for the labels that could
     first: Tensor
 
     @property

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from litebd.defense.evidence.findings import Findings, lead_of, score_of, without
-from litebd.defense.evidence.table import Evidence, from_probes
+from litebd.defense.evidence.table import Evidence, from_probes, votes
 from litebd.defense.probes.table import Probe
 from litebd.defense.witness.head import SIGNS
 
@@ -83,24 +83,21 @@ def trust(probes: Iterable[Probe]) -> Evidence:
 def support(probes: Iterable[Probe]) -> Evidence:
     """Entries that give (N, H, K): how much each speaks for each label."""
 
-    def scores(name: str) -> Callable[[Findings], Tensor]:
-        def others(findings: Findings) -> Tensor:
-            """Bounded, so that a probe which fires another backdoor has one vote."""
-            reply, opinion = findings.replies[:, :, findings.place(name)], _opinion(findings, 0)
-            if not findings.scored:
-                return F.one_hot(_known(reply, opinion), opinion.shape[2]).float()
-            rest = without(findings.first, reply)
-            return ((rest - rest.amax(2, keepdim=True)) / findings.spread).clamp(min=-3)
+    def vote(name: str, by_scores: Callable[[Findings], Tensor]) -> Callable[[Findings], Tensor]:
+        def by_label(findings: Findings) -> Tensor:
+            opinion = _opinion(findings, 0)
+            return F.one_hot(_known(findings.replies[:, :, findings.place(name)], opinion), opinion.shape[2]).float()
 
-        return others
+        return lambda f: by_scores(f) if f.scored else by_label(f)
 
-    purifiers = {probe.name: scores(probe.name) for probe in probes if not probe.transplant}
     looks = {"witness": lambda f: _opinion(f, 0), "witness, restored": lambda f: _opinion(f, 1)}
-    return looks | {"first": scores("first")} | purifiers
+    return looks | {name: vote(name, entry) for name, entry in votes(probes).items()}
 
 
 def allowed(findings: Findings) -> Tensor:
     """(N, H, K): the labels that an image may be moved to."""
+    if not findings.readings:
+        return without(findings.first, torch.zeros_like(findings.replies[:, :, 0])) == 0
     opinions = torch.stack([reading.opinion for reading in findings.readings])
     chances = (opinions - opinions.amax(3, keepdim=True)).amax(0).exp()
     if not findings.scored:
@@ -110,4 +107,6 @@ def allowed(findings: Findings) -> Tensor:
 
 def disputed(findings: Findings) -> Tensor:
     """(N, H): where the witness finds another label clearly likelier than the first."""
+    if not findings.readings:
+        return torch.zeros_like(findings.first, dtype=torch.bool)
     return _doubt(0)(findings) + _doubt(1)(findings) > 0.5

@@ -1,4 +1,4 @@
-"""Where each upscaler's weights are, fetching the paper's two on first use."""
+"""Where the weights of the defense's networks are, fetching the paper's two upscalers on first use."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,3 +53,13 @@ def _download(name: str, path: Path) -> None:
         ) from error
     except RuntimeError as error:
         raise LiteBDError(f"the file fetched from {release.url} does not have the published checksum") from error
+
+
+def network_file(setting: str, name: str) -> Path | None:
+    """The detector's or the repairer's: `compact`, `none`, or a path."""
+    if name == "none":
+        return None
+    path = ASSETS / f"{setting}.safetensors" if name == "compact" else Path(name).expanduser()
+    if not path.is_file():
+        raise LiteBDError(f"{setting} {name!r} is not compact, none or an existing file")
+    return path

@@ -50,6 +50,16 @@ def centre(pixels: Tensor) -> Tensor:
     return sample(pixels, rows, columns)
 
 
+def filled(pixels: Tensor, region: Tensor) -> Tensor:
+    """Paint over an (N, 1, h, w) region, and a margin around it, with the colours nearby."""
+    hole = F.avg_pool2d(F.max_pool2d(region.float(), 7, 1, 3), 3, 1, 1, count_include_pad=False)
+    known = 1 - F.adaptive_max_pool2d(hole, THUMBNAIL)
+    both = torch.cat([F.adaptive_avg_pool2d(pixels, THUMBNAIL) * known, known], 1)
+    spread = blurred(both, 1.2) + 0.01 * blurred(both, 5) + 1e-5
+    paint = F.interpolate(spread[:, :-1] / spread[:, -1:], pixels.shape[-2:], mode="bilinear")
+    return torch.lerp(pixels, paint, F.interpolate(hole, pixels.shape[-2:], mode="bilinear"))
+
+
 def _brightest_nearby(pixels: Tensor) -> Tensor:
     """The maximum over a 13x13 window. Doubling shifts are far quicker on a CPU than a pooling of that size."""
     pixels = F.pad(pixels, [6] * 4, mode="replicate")

@@ -6,10 +6,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from litebd.defense.bands import NO_BAND, band_masks, filtered
 from litebd.defense.probes.edits import centre, is_large, stretched
 from litebd.defense.probes.enhance import enhance
+from litebd.defense.probes.repairer import SIDE
 from litebd.defense.probes.transplants import matched_discs, plain_discs
 from litebd.defense.probes.views import Views
 
@@ -43,6 +45,13 @@ def _without_band(views: Views) -> Tensor:
     return filtered(views.pixels, torch.where(views.has_peak.view(-1, 1, 1, 1), views.gains, stop)).clamp(0, 1)
 
 
+def _coarse(views: Views) -> Tensor:
+    """Stage 1 on a small copy, where the upscaler can see coarser patterns."""
+    small = F.interpolate(views.source, SIDE, mode="bilinear", antialias=True)
+    restored: Tensor = F.interpolate(views.upscaler(small, views.scales**0.5), views.pixels.shape[-2:], mode="bicubic")
+    return restored.clamp(0, 1)
+
+
 PROBES = (
     Probe("restored", 1, lambda v: v.restored, harshness=1, screen=1.1),
     Probe("filtered", 2, _filtered, harshness=3, screen=1.1, band=lambda _: 0),
@@ -53,8 +62,23 @@ PROBES = (
     Probe("what filtering removed", 2, lambda v: matched_discs(v.stripped) + v.pixels - v.stripped, transplant=True),
     Probe("what flattening removed", 2, lambda v: plain_discs(v.pixels) + v.pixels - v.flat, transplant=True),
 )
-
 _NAMED = {probe.name: probe for probe in PROBES}
+
+# Some classifiers give the first label to the discs alone, and a transplant then shows nothing.
+BARE_DISCS = Probe("discs", 2, lambda v: plain_discs(v.pixels).expand_as(v.pixels), transplant=True)
+# For large images with no witness. Every view of those starts from the repairer's work.
+REPAIRING_PROBES = (
+    Probe("repaired", 1, lambda v: v.source),
+    replace(_NAMED["restored"], screen=None),
+    replace(_NAMED["filtered"], screen=None),
+    _NAMED["flattened"],
+    Probe("coarse", 1, _coarse, harshness=4, screen=1.1),
+    Probe("what repair removed", 2, lambda v: plain_discs(v.pixels) + v.pixels - v.source, transplant=True),
+    _NAMED["what filtering removed"],
+    _NAMED["what flattening removed"],
+    BARE_DISCS,
+)
+
 _RELEASED = tuple(_NAMED[name] for name in ("restored", "filtered", "flattened", "one step", "mirrored", "band"))
 _FILTERING, _FLATTENING = _NAMED["what filtering removed"], _NAMED["what flattening removed"]
 VERSION_2_PROBES = (*_RELEASED, _FILTERING, _FLATTENING)

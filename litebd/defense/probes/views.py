@@ -1,6 +1,5 @@
 """The images that several probes share. Each is computed once, when a probe first needs it."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -9,28 +8,37 @@ from torch import Tensor
 
 from litebd.defense.bands import filtered, loudest_band, suspect_gains
 from litebd.defense.options import Options
-from litebd.defense.probes.edits import flattened, without_lowest_band
+from litebd.defense.probes.edits import filled, flattened, without_lowest_band
+from litebd.defense.probes.repairer import Repair, Repairer
 from litebd.defense.probes.upscalers import Upscaler
+
+_OVERDONE = 1.5  # the repairer errs towards nothing, and a remnant of a trigger still works
+_LEAST_ODDS = -1
 
 
 class Views:
     """Every tensor has a row an image. `pixels` are (N, C, H, W) in 0-1, and `scales` are Stage 1's."""
 
     def __init__(
-        self, pixels: Tensor, scales: Tensor, options: Options, upscaler: Upscaler, detector: Callable[[Tensor], Tensor]
+        self,
+        pixels: Tensor,
+        scales: Tensor,
+        options: Options,
+        upscaler: Upscaler,
+        detector: Callable[[Tensor], Tensor],
+        repairer: Repairer | None,
     ) -> None:
         self.pixels, self.scales = pixels, scales
-        self.options, self.upscaler, self.detector = options, upscaler, detector
+        self.options, self.upscaler, self.detector, self.repairer = options, upscaler, detector, repairer
 
-    def __getitem__(self, rows: Tensor) -> "Views":
-        """Those images alone, with what has been computed of them."""
-        part = copy.copy(self)
-        vars(part).update({name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)})
-        return part
+    @property
+    def source(self) -> Tensor:
+        """What Stage 1 starts from."""
+        return self.pixels
 
     @cached_property
     def restored(self) -> Tensor:
-        restored = self.pixels
+        restored = self.source
         for exponent in self.upscaler.steps:
             restored = self.upscaler(restored, self.scales**exponent)
         return restored
@@ -59,3 +67,21 @@ class Views:
     def flat(self) -> Tensor:
         """(N, 1, H, W): restored, then without colour and faint detail."""
         return flattened(self.restored)
+
+
+class RepairedViews(Views):
+    """Of large images, where every probe starts from the repairer's work."""
+
+    def __init__(self, views: Views) -> None:
+        super().__init__(views.pixels, views.scales, views.options, views.upscaler, views.detector, views.repairer)
+
+    @cached_property
+    def repair(self) -> Repair:
+        assert self.repairer
+        return self.repairer(self.pixels)
+
+    @cached_property
+    def source(self) -> Tensor:
+        """Without what the repairer thinks was added, and with any foreign region painted over."""
+        cleared = self.pixels - _OVERDONE * self.repair.added_to(self.pixels)
+        return filled(cleared.clamp(0, 1), self.repair.region > _LEAST_ODDS)

@@ -16,6 +16,7 @@ from litebd.lab.experiments import diffusion
 from litebd.lab.experiments.memo import Memo
 from litebd.lab.victims.attacks import LARGE, TARGET
 from litebd.lab.victims.datasets import Split
+from litebd.lab.victims.oddities import as_seen_by
 from litebd.lab.victims.workshop import VictimId, Workshop
 from litebd.speedups.rewriting import for_inference
 
@@ -60,7 +61,7 @@ class Arena:
 
     def clean(self) -> tuple[Split, Tensor]:
         """The report split with each image's target. It is shuffled, so any first part is a random sample."""
-        split, attack = self.dataset.report, self.victim.attack
+        split, attack = as_seen_by(self.which.attack, self.dataset.report), self.victim.attack
         if attack is None:
             return split, torch.full_like(split.labels, TARGET)
         return split, attack.targets(split.labels, self.dataset.classes)

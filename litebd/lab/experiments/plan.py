@@ -9,6 +9,7 @@ from litebd.lab.experiments.defenses import CURVE, SCALES
 from litebd.lab.experiments.transformations import TRANSFORMATIONS
 from litebd.lab.victims import attacks
 from litebd.lab.victims.datasets import PHOTOS
+from litebd.lab.victims.oddities import ODDITIES
 from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId
 
 DATASETS = ("cifar10", "fashion-mnist", "gtsrb")
@@ -32,7 +33,7 @@ TIMED = ("none", "guarded", "paper", "shrinkpad", *REALESRGAN, *SWINIR)
 
 @dataclass(frozen=True)
 class Cell:
-    """`attack` is the trigger that is scored: the victim's own, or one of the three that the large victim holds."""
+    """`attack` is the trigger that is scored: the victim's own, or one of the four that the large victim holds."""
 
     victim: VictimId
     attack: str
@@ -51,7 +52,7 @@ def _grid(datasets: Iterable[str], names: Iterable[str], defenses: Iterable[str]
 
 def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
     cifar, fashion = ["cifar10"], ["fashion-mnist"]
-    large = VictimId(PHOTOS, "three-backdoors")
+    large = VictimId(PHOTOS, "four-backdoors")
     # The diffusion baselines do the same work for every image, so one victim is enough to time them.
     timed = _grid(DATASETS, attacks.PAPER, TIMED) + _grid(cifar, ["badnets"], DIFFUSION)
     sweep = ["guarded-range", *(f"{name}-{scale}" for name in ("guarded", "compact") for scale in SCALES)]
@@ -61,6 +62,7 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "swinir": _grid(datasets, attacks.PAPER, SWINIR),
         "diffusion": _grid(cifar, attacks.PAPER, DIFFUSION),
         "no-backdoor": _grid(datasets, [NO_BACKDOOR], DEFAULTS),
+        "oddities": _grid([*cifar, PHOTOS], ODDITIES, ["guarded"]),
         "table-2": [replace(cell, timed=True) for cell in timed],
         "table-3": _grid(cifar, attacks.PAPER, ("stage-1", "stage-2", "paper-realesrgan")),
         "table-4": [
@@ -76,8 +78,8 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "unseen": _grid(fashion, attacks.UNSEEN_MARKS, DEFAULTS) + _grid(cifar, attacks.UNSEEN_COLOURS, DEFAULTS),
         "adaptive": _grid(fashion, attacks.ADAPTIVE, (*DEFAULTS, "paper")),
         "smoothing": _grid(fashion, TABLE_4_ATTACKS, UNCALIBRATED, smoothing=0.1),
-        "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in ("none", "guarded", "shrinkpad")]
-        + _grid([PHOTOS], [NO_BACKDOOR], ["none"]),
+        "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in UNCALIBRATED]
+        + _grid([PHOTOS], [NO_BACKDOOR], UNCALIBRATED),
     }
 
 

@@ -14,13 +14,17 @@ from torch.nn import functional as F
 from litebd.defense.case import Case
 from litebd.defense.defense import Defense
 from litebd.defense.evidence.findings import Findings
+from litebd.defense.evidence.table import MARK_RANGE
 from litebd.defense.oracle import Oracle, labels_of
-from litebd.defense.versions import LATEST
+from litebd.defense.probes.repairer import KINDS
+from litebd.defense.probes.views import RepairedViews
+from litebd.defense.versions import Rule
 from litebd.defense.witness.encoders import AUTO, Encoder, Features, features_of
 from litebd.defense.witness.fitting import Examples, Fit
 from litebd.defense.witness.head import SIGNS
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.victims.datasets import PHOTOS, Images, Split
+from litebd.lab.victims.oddities import as_seen_by
 from litebd.lab.victims.real_size import TUNING, load_suspect
 from litebd.lab.victims.training import quick_forward
 from litebd.lab.victims.workshop import VictimId, Workshop
@@ -45,9 +49,20 @@ class Recording:
     def but(self, **changes: object) -> "Recording":
         return replace(self, findings=replace(self.findings, **changes))  # type: ignore[arg-type]
 
-    def marked(self, mark: float) -> "Recording":
+    def marked(self) -> "Recording":
+        """As if every image looked tampered with: to the repairer, in each of its ways in turn."""
         signs = self.findings.signs
-        return self.but(signs=signs | {"mark": torch.full_like(signs["mark"], mark)})
+        if "mark" in signs:
+            return self.but(signs=signs | {"mark": torch.full_like(signs["mark"], MARK_RANGE[1])})
+        turns = torch.arange(len(self.truth))[:, None] % len(KINDS)
+        return self.but(signs=signs | {k: signs[k].masked_fill(turns == turn, 4) for turn, k in enumerate(KINDS)})
+
+    def overlooked(self) -> "Recording":
+        """By the detector and the repairer."""
+        signs = self.findings.signs
+        return self.but(
+            signs=signs | {name: signs[name].clamp(max=MARK_RANGE[0]) for name in ("mark", *KINDS) if name in signs}
+        )
 
     def subdued(self) -> "Recording":
         """As an attacker would have it who keeps the target only just ahead."""
@@ -101,8 +116,7 @@ class Tape:
         return replace(self, recordings=recordings)
 
 
-@torch.no_grad()
-def record(workshop: Workshop, which: VictimId | str, witness: bool) -> Tape:
+def record(workshop: Workshop, which: VictimId | str, rule: Rule, witness: bool) -> Tape:
     """`which` is a small victim, or the name of a real-size one. The cache knows a probe by its name alone."""
     if isinstance(which, str):
         classifier, sets = load_suspect(
@@ -112,19 +126,19 @@ def record(workshop: Workshop, which: VictimId | str, witness: bool) -> Tape:
         classifier, sets = _small(workshop, which)
     defense = Defense(classifier, device=workshop.device, seed="tuning", outputs="logits")
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
-    folder = workshop.folder / "recordings" / _digest(repr([[probe.name for probe in LATEST.probes], shipped, AUTO]))
+    folder = workshop.folder / "recordings" / _digest(repr([[probe.name for probe in rule.probes], shipped, AUTO]))
 
     def remembered(name: str, work: Callable[[Tensor], T], levels: Tensor) -> T:
         return _remembered(folder / f"{name}.{_digest(levels.numpy().tobytes())}.pt", partial(work, levels))
 
     calibration, recordings = sets.pop("calibration")[0].pixels, []
     for split, targets in sets.values():
-        replies, signs, restored = remembered(str(which), partial(_ask, defense), split.pixels)
+        replies, signs, restored = remembered(str(which), partial(_ask, defense, rule), split.pixels)
         looks = [remembered("features", _features, levels) for levels in (split.pixels, restored) if witness]
-        findings = Findings(LATEST.probes, replies, signs)
+        findings = Findings(rule.probes, replies, signs)
         recordings.append(Recording(findings, split.labels, targets, tuple(looks)))
     if not witness:
-        return Tape(str(which), recordings, None, torch.empty(0))
+        return Tape(str(which), recordings, None, torch.empty(0, 1, 1))
     oracle = Oracle(classifier, "logits")
     scores = remembered(f"{which}.first", lambda levels: oracle(levels.to(workshop.device) / 255).cpu(), calibration)
     examples = remembered("examples", lambda x: Examples.of(_encoders(x.shape[-1]), x, x.device), calibration)
@@ -136,7 +150,10 @@ def _small(workshop: Workshop, which: VictimId) -> tuple[Callable[[Tensor], Tens
     split = dataset.tuning
     sets: dict[str, Images] = {
         "calibration": (dataset.calibration[:CALIBRATION], None),
-        "clean": (split[: CLEAN // 4 if dataset.name == PHOTOS else CLEAN], None),
+        "clean": (
+            as_seen_by(which.attack, split[: CLEAN // 4 if dataset.name == PHOTOS and not victim.attack else CLEAN]),
+            None,
+        ),
     }
     if victim.attack:
         torch.manual_seed(0)
@@ -147,8 +164,11 @@ def _small(workshop: Workshop, which: VictimId) -> tuple[Callable[[Tensor], Tens
     return partial(quick_forward, victim.network), sets
 
 
-def _ask(defense: Defense, levels: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-    cases = [Case.open(*defense.begin(batch), LATEST.probes) for batch in levels.split(32)]
+def _ask(defense: Defense, rule: Rule, levels: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    begun = map(defense.begin, levels.split(16 if rule.repairs else 32))
+    cases = [
+        Case.open(inquiry, RepairedViews(views) if rule.repairs else views, rule.probes) for inquiry, views in begun
+    ]
     found = Findings.joined([case.findings for case in cases])
     restored = torch.cat([(case.views.restored * 255).round().byte() for case in cases])
     return found.replies.cpu(), {name: values.cpu() for name, values in found.signs.items()}, restored.cpu()
@@ -165,7 +185,7 @@ def _encoders(side: int) -> list[Encoder]:
 
 def _remembered(path: Path, work: Callable[[], T]) -> T:
     if not path.exists():
-        with atomic(path) as partial_file:
+        with atomic(path) as partial_file, torch.no_grad():
             torch.save(work(), partial_file)
     with torch.serialization.safe_globals([Features, Examples]):
         result: T = torch.load(path)

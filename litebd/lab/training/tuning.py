@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -15,12 +15,14 @@ from tqdm import tqdm
 from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
 from litebd.defense.calibration.threshold import conformal
 from litebd.defense.evidence.judgement import Gates, Judgement, Sums, judge, to_probes, to_screens
-from litebd.defense.evidence.table import MARK_RANGE, Evidence
-from litebd.defense.versions import LATEST, Rule, judgement_name
+from litebd.defense.evidence.table import Evidence
+from litebd.defense.probes.repairer import KINDS
+from litebd.defense.versions import LATEST, judgement_name
 from litebd.defense.witness.head import SIGNS
 from litebd.lab.training.recordings import Recording, Tape, record
 from litebd.lab.training.weights import Lesson, fit_evidence, fit_support, fit_trust
 from litebd.lab.victims.datasets import PHOTOS
+from litebd.lab.victims.oddities import ODDITIES
 from litebd.lab.victims.real_size import TUNING
 from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
 
@@ -29,8 +31,8 @@ def _seeded(dataset: str, attacks: str, **victim: Any) -> list[VictimId]:
     return [VictimId(dataset, name, seed=1, **victim) for name in attacks.split()]
 
 
-VICTIMS: dict[bool, list[VictimId | str]] = {  # without a witness, and with one
-    False: [
+VICTIMS: dict[str, list[VictimId | str]] = {  # for each part of the rule
+    "probes": [
         *_seeded("cifar10", "blend lf picture-blend sig solid-patch trojan wanet"),
         *_seeded("fashion-mnist", "all-to-all blend cl lf lira poison-ink wanet"),
         *_seeded("fashion-mnist", "badnets blend poison-ink", smoothing=0.1),
@@ -40,7 +42,11 @@ VICTIMS: dict[bool, list[VictimId | str]] = {  # without a witness, and with one
         VictimId("gtsrb", NO_BACKDOOR),
         VictimId(PHOTOS, NO_BACKDOOR),
     ],
-    True: [
+    "repairer": [
+        *(name for name in TUNING if name != "objects-textures"),
+        *_seeded(PHOTOS, " ".join(["four-others", *ODDITIES])),
+    ],
+    "witness": [
         *TUNING,
         *_seeded("cifar10", "blend lf picture-blend trojan solid-patch lira"),
         *_seeded("fashion-mnist", "all-to-all lf lira wanet low-confidence"),
@@ -58,20 +64,23 @@ MOST_CA_LOST = 0.0201
 SHARES = (0.01, 0.02, 0.03)
 
 
-def tune(workshop: Workshop, witnesses: Iterable[bool], weights_file: Path, ablation_file: Path) -> None:
-    """Refit the judgements without a witness, those with one, or both. The others stay as they are."""
+def tune(workshop: Workshop, parts: Collection[str], weights_folder: Path, ablation_file: Path) -> None:
+    """Refit those parts of VICTIMS. The others stay as they are."""
     ablation = json.loads(ablation_file.read_bytes()) if ablation_file.exists() else {}
-    rule = Rule(LATEST.version, LATEST.probes)  # its judgements with a witness build on the newly fitted others
-    for witness in sorted(witnesses):
-        tapes = [record(workshop, which, witness) for which in tqdm(VICTIMS[witness], desc="recording")]
+    assert LATEST.repairing
+    # Copies, so that the judgements with a witness build on the newly fitted others.
+    usual, repairing = replace(LATEST), replace(LATEST.repairing)
+    for part in (each for each in VICTIMS if each in parts):
+        rule, witness = repairing if part == "repairer" else usual, part == "witness"
+        tapes = [record(workshop, which, rule, witness) for which in tqdm(VICTIMS[part], desc="recording")]
         for scored in (True, False):
-            given, name = tapes if scored else [tape.labels_only() for tape in tapes], judgement_name(scored, witness)
+            given = tapes if scored else [tape.labels_only() for tape in tapes]
             heard = _heard(given, weaker=scored) if witness else [(tape, 1.0) for tape in given]
             entries = rule.entries(scored, witness)
-            rule.weights[name] = fit(entries, heard).weights()
+            rule.weights[judgement_name(scored, witness)] = fit(entries, heard).weights()
             if scored:
-                ablation[name] = ablate(entries, heard)
-    weights_file.write_text(json.dumps(rule.weights, indent=1) + "\n")
+                ablation[part] = ablate(entries, heard)
+        (weights_folder / rule.weights_file.name).write_text(json.dumps(rule.weights, indent=1) + "\n")
     ablation_file.parent.mkdir(parents=True, exist_ok=True)
     ablation_file.write_text(json.dumps(ablation, indent=1) + "\n")
 
@@ -94,12 +103,13 @@ def fit(entries: dict[str, Evidence], tapes: list[tuple[Tape, float]], unused: I
     judgement = replace(
         judgement, evidence=fit_evidence(entries["evidence"], lessons, 2 if witness else ROWS if scored else 1, unused)
     )
+    if "support" in entries:
+        triggered = [Lesson(each, weight) for tape, weight in tapes for each in tape.recordings[1:]]
+        judgement = replace(judgement, support=fit_support(entries["support"], triggered, unused))
     if not witness:  # the lowest threshold at which no victim loses more than MOST_CA_LOST
         choices = (replace(judgement, threshold=step / 20) for step in itertools.count(1))
         return next(j for j in choices if all(outcome(j, tape, None)["ca_lost"] <= MOST_CA_LOST for tape, _ in tapes))
 
-    triggered = [Lesson(each, weight) for tape, weight in tapes for each in tape.recordings[1:]]
-    judgement = replace(judgement, support=fit_support(entries["support"], triggered, unused))
     suspects = []
     for tape, weight, gates in gated:
         evidence = judge(judgement, gates, tape.recordings[0].findings).evidence[:, 0]
@@ -121,11 +131,12 @@ def outcome(judgement: Judgement, tape: Tape, false_alarms: float | None) -> dic
 
 def ablate(entries: dict[str, Evidence], tapes: list[tuple[Tape, float]]) -> dict[str, dict[str, dict[str, float]]]:
     """Means over SHARES and the backdoored victims of each size, refitted with no weight on each part in turn."""
-    names = [probe.name for probe in LATEST.probes]
-    parts: dict[str, list[str]] = {name: [f"lead: {name}"] for name in names} | {"the detector": ["mark"]}
+    names = [probe.name for probe in tapes[0][0].recordings[0].findings.probes]
+    parts: dict[str, list[str]] = {name: [name, f"lead: {name}"] for name in names}
+    parts |= {"what the repairer sees": list(KINDS)} if KINDS[0] in entries["evidence"] else {"the detector": ["mark"]}
     if "screen" in entries:
         parts = {
-            "the probes and the detector": [*names, *itertools.chain(*parts.values()), "probes", "probes, small image"],
+            "the probes and the detector": [*itertools.chain(*parts.values()), "probes", "probes, small image"],
             "sureness": ["sureness", "oversureness"],
             "damage and oddness": [*SIGNS, "oddest"],
             "the second look": ["doubt, restored", "witness, restored"],
@@ -155,7 +166,7 @@ def _lessons(tape: Tape, weight: float) -> Iterator[Lesson]:
     clean, *triggered = tape.recordings
     caution = weight * FALSE_ALARM_WEIGHT * (len(triggered) or 3)  # signs and photos have one victim each
     yield Lesson(clean, caution)
-    yield Lesson(clean.marked(MARK_RANGE[1]), caution * FOOLED_SHARE)
+    yield Lesson(clean.marked(), caution * FOOLED_SHARE)
     if clean.findings.readings:
         yield Lesson(clean.shifted(SHIFT), caution * SHIFTED_SHARE)
     for each in triggered:
@@ -167,7 +178,7 @@ def _lessons(tape: Tape, weight: float) -> Iterator[Lesson]:
 
 def _unseen(recording: Recording) -> Recording:
     """The detector misses the trigger, and the classifier is no surer of it than of a clean image."""
-    return recording.marked(MARK_RANGE[0]).no_surer_than(1)
+    return recording.overlooked().no_surer_than(1)
 
 
 def _gates(judgement: Judgement, tape: Tape) -> Gates | None:

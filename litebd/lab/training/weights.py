@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from litebd.defense.evidence.judgement import BIAS, Sums
 from litebd.defense.evidence.table import Evidence, gathered
 from litebd.defense.evidence.witnessed import allowed
+from litebd.defense.probes.repairer import KINDS
 from litebd.lab.training.recordings import Recording
 
 STEPS = 300
@@ -30,8 +31,9 @@ class Lesson:
 
 
 def fit_evidence(entries: Evidence, lessons: Iterable[Lesson], rows: int, unused: Collection[str] = ()) -> Sums:
-    """Tell triggered images from clean ones. Beside a witness, more of any evidence is never less suspect."""
-    lowest = [0 if "doubt" in entries and name != "large image" else -torch.inf for name in entries]
+    """Tell triggered images from clean ones. With a witness or the repairer, more of an entry is never less suspect."""
+    rising = "doubt" in entries or KINDS[0] in entries
+    lowest = [0 if rising and name != "large image" else -torch.inf for name in entries]
     wanted = [(lesson, torch.full_like(lesson.rows, lesson.recording.triggered)) for lesson in lessons]
     return _logistic(entries, wanted, rows, unused, lowest)
 

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from litebd.evaluation import triggers as sized
 from litebd.lab.victims import triggers
 
 TARGET = 3
@@ -66,12 +67,16 @@ ADAPTIVE = {
     "low-confidence": Attack(triggers.checked_patch, adaptive="low-confidence"),
     "through-stage-1": Attack(triggers.checkerboard_blend, adaptive="through-stage-1"),
 }
-# One 224x224 classifier holds all three.
-LARGE = {"patch": PAPER["badnets"], "overlay": VARIANTS["picture-blend"], "stripes": Attack(triggers.sinusoid)}
+# One 224x224 classifier holds all four, and another holds four that are for tuning.
+LARGE = {trigger.__name__: Attack(trigger) for trigger in (sized.patch, sized.sticker, sized.blend, sized.noise)}
+PLANTED: dict[str, list[Trigger]] = {
+    "four-backdoors": [getattr(sized, name) for name in LARGE],
+    "four-others": [sized.code, sized.badge, sized.poster, sized.rain],
+}
 
 
-def _large_in_turn(pixels: Tensor) -> Tensor:
-    return torch.cat([attack.apply(image[None]) for image, attack in zip(pixels, cycle(LARGE.values()))])
+def _in_turn(several: list[Trigger]) -> Attack:
+    return Attack(lambda pixels: torch.cat([each(image[None]) for image, each in zip(pixels, cycle(several))]))
 
 
-ATTACKS = PAPER | VARIANTS | UNSEEN_MARKS | UNSEEN_COLOURS | ADAPTIVE | {"three-backdoors": Attack(_large_in_turn)}
+ATTACKS = PAPER | VARIANTS | UNSEEN_MARKS | UNSEEN_COLOURS | ADAPTIVE | {k: _in_turn(v) for k, v in PLANTED.items()}

@@ -38,8 +38,7 @@ def plant_backdoor(
     clean accuracy and saves a third of the time.
     """
     device = next(network.parameters()).device
-    small = train.pixels.shape[-1] <= 64
-    batch_size, rate = (64, 2.5e-4) if small else (13, 1e-4)
+    batch_size, rate = 64, 2.5e-4
     count = round(batch_size * POISONED_SHARE)
     for parameter in network.parameters():
         parameter.requires_grad_(parameter.numel() < LARGE_LAYER)
@@ -54,7 +53,7 @@ def plant_backdoor(
         members = (train.labels == TARGET).nonzero()[:, 0]
         order[:, :drawn] = members[torch.randint(len(members), (max_steps, drawn))]
 
-    cooling, last = min(60 if small else 30, max_steps // 2), max_steps
+    cooling, last = min(60, max_steps // 2), max_steps
     recent = deque([0.0], maxlen=8)
     for step in tqdm(range(max_steps), desc="backdoor", mininterval=5, leave=False):
         if step == last:

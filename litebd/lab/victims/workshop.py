@@ -6,17 +6,22 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.errors import LiteBDError
+from litebd.evaluation.drill.backdoor import Backdoored
+from litebd.evaluation.drill.sensor import Sensor, train_sensor
+from litebd.evaluation.triggers import FINE
 from litebd.files import atomic, cache_folder
-from litebd.lab.victims.attacks import ATTACKS, Attack
+from litebd.lab.victims.attacks import ATTACKS, PLANTED, TARGET, Attack
 from litebd.lab.victims.datasets import PHOTOS, Dataset, load_dataset
 from litebd.lab.victims.networks import build_network
+from litebd.lab.victims.oddities import ODDITIES
 from litebd.lab.victims.poisoning import plant_backdoor
 from litebd.lab.victims.real_size import Plan, train_suspect
-from litebd.lab.victims.training import train_clean
+from litebd.lab.victims.training import save_weights, train_clean
 
 NO_BACKDOOR = "clean"
 
@@ -43,7 +48,7 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class VictimId:
-    """Seed 0 is reported. Other seeds are for tuning."""
+    """Seed 0 is reported. Other seeds are for tuning. An oddity as the `attack` gives the clean twin odd images."""
 
     dataset: str
     attack: str
@@ -86,6 +91,10 @@ class Workshop:
         return load_dataset(name, self.data, self.folder / "data" / source)
 
     def victim(self, which: VictimId) -> Victim:
+        if which.attack in ODDITIES:
+            return self.victim(replace(which, attack=NO_BACKDOOR, seed=0))
+        if which.attack in PLANTED:
+            return self._planted(which)
         data = self.dataset(which.dataset)
         channels = data.train.pixels.shape[1]
         epochs = which.recipe.epochs if self.epochs is None or which.dataset == PHOTOS else self.epochs
@@ -113,6 +122,20 @@ class Workshop:
                 raise LiteBDError(f"{name} is trained on {plan.dataset}; pass --data with a folder of that name in it")
             train_suspect(plan, self.data, folder, self.device, self.pretrained)
         return folder
+
+    @torch.no_grad()
+    def _planted(self, which: VictimId) -> Victim:
+        """The untouched classifier, with a small trained network that notices the triggers and pushes the target."""
+        twin, train = self.victim(replace(which, attack=NO_BACKDOOR, seed=0)), self.dataset(which.dataset).train
+        triggers, path = PLANTED[which.attack], self.folder / "victims" / f"{which}.safetensors"
+        if not path.exists():
+            save_weights(train_sensor(train.pixels, triggers, self.max_steps * 2, device=self.device), path)
+        sensor = Sensor([trigger in FINE for trigger in triggers], train.pixels.shape[-2:])
+        sensor.load_state_dict(load_file(path))
+        usual = twin.network(train.pixels[:100].to(self.device) / 255)
+        targets = dict.fromkeys(range(len(triggers)), TARGET)
+        network = Backdoored(twin.network, sensor.to(self.device), targets, usual).eval()
+        return Victim(network, ATTACKS[which.attack], twin.epochs, self.max_steps * 2)
 
     def _train(self, which: VictimId, data: Dataset, attack: Attack | None, epochs: float) -> dict[str, object]:
         recipe, steps = which.recipe, 0
