@@ -28,13 +28,13 @@ def main() -> int:
     parser.add_argument("--users", type=int, nargs="+", default=[1, 8, 64])
     parser.add_argument("--seconds", type=int, default=15, help="at each load")
     parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--realesrgan", default="realesrgan", help="its weights' file; none leaves that archive out")
+    parser.add_argument("--realesrgan", default="realesrgan", help="its weights, or none; it needs --calibrate")
     parser.add_argument("--output", type=Path, default=RESULTS)
     parser.add_argument("--title", default="loadtest", help="starts the names of the files written")
     options, model = parser.parse_known_args()
 
     archives = {"undefended": "rule=none", "defended": "rule=guarded", "Real-ESRGAN": f"upscaler={options.realesrgan}"}
-    if options.realesrgan == "none":
+    if options.realesrgan == "none" or not options.calibrate:
         del archives["Real-ESRGAN"]
     results = {}
     for title, setting in archives.items():

@@ -83,6 +83,23 @@ def colour_classifier(pixels, push=40):
     return scores
 
 
+def enlarged_samples():
+    """The demo's clean samples, a sneaker and trousers, three times each."""
+    return F.interpolate(sample_pixels()[:2].repeat(3, 3, 1, 1), 140, mode="bilinear"), torch.tensor([7, 1] * 3)
+
+
+def large_demo(push):
+    """Its backdoor fires on any red, wherever it is, and through resampling."""
+    network = demo_network()
+
+    def classifier(pixels):
+        scores = network(F.avg_pool2d(pixels.mean(1, keepdim=True), 5))
+        scores[:, TARGET] += push * ((pixels[:, 0] - pixels[:, 1:].amax(1) > 0.5).flatten(1).sum(1) > 20)
+        return scores
+
+    return classifier
+
+
 def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)

@@ -13,10 +13,11 @@ from litebd.archive.opening import open_archive
 from litebd.defense import rounds
 from litebd.defense.replays import Replays, bucket
 from litebd.defense.rows import tensors_of
+from litebd.evaluation.triggers import badge
 from litebd.speedups.graphs import CudaGraphs, Rehearsal
 from litebd.speedups.precision import tf32
 from tests.defense.released import cases
-from tests.support import barred, colour_classifier, coloured, demo_network, sample_pixels
+from tests.support import barred, colour_classifier, coloured, demo_network, enlarged_samples, large_demo, sample_pixels
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -73,9 +74,12 @@ def subject(request):
     if request.param == "scan":
         noise = torch.rand(6, 1, 28, 28, generator=torch.Generator().manual_seed(0))
         return Defense(steady, seed=0), noise.round()
-    classifier, pixels, _ = cases()["large" if request.param == "large" else "scores"]
+    if request.param == "large":
+        torch.manual_seed(0)
+        return Defense(large_demo(push=30), seed=0), badge(enlarged_samples()[0][:4]).clamp(0, 1)
+    classifier, pixels, _ = cases()["scores"]
     outputs = "multi-logits" if request.param == "multi-label" else "logits"
-    return Defense(classifier, outputs=outputs, seed=0), pixels[: 4 if request.param == "large" else 12]
+    return Defense(classifier, outputs=outputs, seed=0), pixels[:12]
 
 
 def assert_same(found, expected):

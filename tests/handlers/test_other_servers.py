@@ -26,6 +26,7 @@ from tests.support import (
     CLEAN,
     TRIGGERED,
     build_demo,
+    clean_folder,
     demo_network,
     encoded,
     photo,
@@ -40,7 +41,9 @@ from tests.support import (
 
 @pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
 def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_files, tmp_path):
-    archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8)
+    calibrated = {"calibration": clean_folder(tmp_path), "false_alarms": 0.5, "witness": "none"}
+    options = calibrated if rule == "guarded" else {}
+    archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8, **options)
     (expected,) = Predictor(open_archive(archive)).predict([TRIGGERED])
     with serving(archive, tmp_path) as server:
         answer = post(server, "demo", TRIGGERED).json()

@@ -12,6 +12,7 @@ from torch import nn
 from litebd import Defense, LiteBDError
 from litebd.defense import versions
 from litebd.defense.evidence.detector import load_detector
+from litebd.defense.probes.repairer import load_repairer
 from litebd.defense.probes.table import Probe
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.evaluation import triggers
@@ -26,9 +27,10 @@ from litebd.lab.reporting.tables import Tables
 from litebd.lab.training import recordings, tuning, weights
 from litebd.lab.victims import real_size
 from litebd.lab.victims import workshop as victims
-from litebd.lab.victims.attacks import ATTACKS
+from litebd.lab.victims.attacks import ATTACKS, PLANTED
 from litebd.lab.victims.datasets import load_dataset
 from litebd.lab.victims.networks import build_network
+from litebd.lab.victims.oddities import ODDITIES
 from litebd.lab.victims.tasks import Binary, Pairs
 from tests.support import demo_network, sample_pixels, scenes
 
@@ -81,7 +83,7 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
         assert reproduce(selection).status == 0
 
     records = read_results(tmp_path / "docs")
-    assert {record.attack for record in records.values()} == {*ATTACKS, "clean", "patch"} - {"three-backdoors"}
+    assert {record.attack for record in records.values()} == {*ATTACKS, *ODDITIES, "clean", "patch"} - set(PLANTED)
     assert {record.architecture for record in records.values()} > set(plan.ARCHITECTURES)
     unscored = set(DEFENSES) - {record.defense for record in records.values()}
     assert unscored == {f"calibrated-{share}" for share in CURVE}
@@ -124,28 +126,29 @@ def toy_plan(monkeypatch):
 
 
 def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path, monkeypatch):
-    rule = versions.Rule(3, (*versions.PROBES, Probe("upside down", 1, lambda views: views.restored.flip(-2))))
+    probe = Probe("upside down", 1, lambda views: views.restored.flip(-2))
+    rule = replace(versions.LATEST, probes=(*versions.PROBES, probe))
     defense = Defense(demo_network())
     defense.rule = rule
     with pytest.raises(LiteBDError, match=r"upside down.*litebd lab tune"):
         defense(sample_pixels())
 
     small = [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")]
-    monkeypatch.setattr(tuning, "VICTIMS", {False: small, True: ["toy"]})
+    monkeypatch.setattr(tuning, "VICTIMS", {"probes": small, "repairer": ["toy"], "witness": ["toy"]})
     monkeypatch.setitem(real_size.TUNING, "toy", toy_plan)
     monkeypatch.setattr(weights, "STEPS", 3)
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
-    for module in (tuning, recordings):
-        monkeypatch.setattr(module, "LATEST", rule)
+    monkeypatch.setattr(tuning, "LATEST", rule)
     workshop = victims.Workshop(data, epochs=1, max_steps=2, pretrained=False)
-    tuning.tune(workshop, (False, True), tmp_path / "weights.json", tmp_path / "ablation.json")
+    tuning.tune(workshop, tuning.VICTIMS, tmp_path, tmp_path / "ablation.json")
 
-    monkeypatch.setattr(versions.Rule, "weights_file", tmp_path / "weights.json")
+    monkeypatch.setattr(versions.Rule, "weights_file", tmp_path / "version-3.json")
     defense.rule = versions.Rule(3, rule.probes)
     assert defense(sample_pixels()).queries.max() in (10, 18)
     assert "upside down" in defense.rule.judgement(scored=True, witness=True).support.rows[0]
-    assert "upside down" in json.loads((tmp_path / "ablation.json").read_text())["scores"]
+    assert "upside down" in json.loads((tmp_path / "ablation.json").read_text())["probes"]
+    assert "region" in json.loads((tmp_path / "version-3-repairing.json").read_text())["scores"]["evidence"][0]
 
 
 def test_suspects_are_trained_scored_and_reported(cli, toy, toy_plan, tmp_path, monkeypatch):
@@ -162,7 +165,7 @@ def test_suspects_are_trained_scored_and_reported(cli, toy, toy_plan, tmp_path, 
     assert "choose each variant" in cli("lab", "suspects", folder, "--variant", "other").err
 
 
-def test_the_upscaler_the_detector_and_the_demo_train(cli, data, tmp_path):
+def test_the_shipped_networks_train(cli, data, tmp_path):
     trained = cli(
         "lab", "train-upscaler", data / "cifar10/train", "--steps=2", "--no-features", "--output=own.safetensors"
     )
@@ -170,6 +173,8 @@ def test_the_upscaler_the_detector_and_the_demo_train(cli, data, tmp_path):
     assert load_upscaler(tmp_path / "own.safetensors")(scenes(1), torch.tensor([0.5])).shape == (1, 3, 32, 32)
     assert "tint" in cli("lab", "train-detector", data / "cifar10/train", "--steps=2").out
     assert load_detector(tmp_path / "detector.safetensors")(scenes(2)).isfinite().tolist() == [True, True]
+    assert "waves" in cli("lab", "train-repairer", data / "cifar10/train", "--steps=1").out
+    assert load_repairer(tmp_path / "repairer.safetensors")(scenes(2)).kinds.isfinite().all()
     assert cli("lab", "demo-images", "images", "--data", data, "--count=4").status == 0
     assert len(list((tmp_path / "images").rglob("*.png"))) == 8
     (ten := tmp_path / "ten/fashion-mnist").mkdir(parents=True)

@@ -37,7 +37,7 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
 
 def overrun(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
     """The images with very strong evidence against one label, where they are too many for `planted`; or none."""
-    far = evidence > 2 * strong
+    far = evidence > 2 * max(strong, float(evidence.quantile(0.25)))  # on some tasks every clean image looks suspect
     accused = labels == labels[far].bincount(minlength=1).argmax()
     stands_out = far[accused].float().mean() > 2 * far[~accused].float().mean()
     return far & accused & stands_out & ((far & accused).sum() > MOST_SHARE * len(far))
