@@ -61,6 +61,12 @@ def register(commands: Commands) -> None:
     _add_workshop_options(parser)
     parser.set_defaults(run=_export)
 
+    parser = tools.add_parser("picture", help="draw photos before and after the defense, with the 1,000-class victim")
+    parser.add_argument("photos", type=Path, nargs="+", metavar="PHOTO")
+    _add_workshop_options(parser)
+    _add_output(parser)
+    parser.set_defaults(run=_picture)
+
     training.register(tools)
 
 
@@ -115,6 +121,13 @@ def _tune(arguments: Namespace) -> None:
 
     tune(_workshop(arguments), arguments.only, LATEST.weights_file.parent, arguments.output / "data" / "ablation.json")
     print(f"Wrote the weights in {LATEST.weights_file.parent}")
+
+
+def _picture(arguments: Namespace) -> None:
+    from litebd.lab.reporting.picture import draw_picture
+
+    draw_picture(_workshop(arguments), arguments.photos, path := arguments.output / "real-size.jpg")
+    print(f"Wrote {path}")
 
 
 def _export(arguments: Namespace) -> None:

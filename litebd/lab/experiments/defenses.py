@@ -72,7 +72,9 @@ DEFENSES = {
     "guarded": Entry("`guarded`, no clean images", _ours()),
     "calibrated": Entry("`guarded`, calibrated", _ours(calibrated=True)),
     "no-witness": Entry("`guarded`, calibrated, `witness=none`", _ours(calibrated=True, witness="none")),
-    "labels-only": Entry("`guarded`, labels only, calibrated", _ours(calibrated=True, outputs="labels")),
+    "labels-only": Entry(
+        "`guarded`, labels only, `witness=none`", _ours(calibrated=True, witness="none", outputs="labels")
+    ),
     "paper": Entry("`paper`, compact", _ours(rule="paper"), "slow"),
     "guarded-realesrgan": _at_half_scale("guarded", "realesrgan", "brief"),
     "paper-realesrgan": _at_half_scale("paper", "realesrgan", "slow"),
@@ -85,9 +87,11 @@ DEFENSES = {
     "sampdetox": Entry("SampDetox", _always(lambda arena, pixels: arena.diffused("sampdetox", pixels)), "diffused"),
     "stage-1": Entry("Stage 1 alone", _stage_1("realesrgan", 0.5), "triggered", "realesrgan"),
     "stage-2": Entry("Stage 2 alone", _ours(upscaler=Upscaler("none", _Unchanged(), 2**20), rule="paper"), "triggered"),
-    "retries": Entry("`guarded`, calibrated, best of ten tries", _ours(calibrated=True), "retries"),
+    "retries": Entry("`guarded`, best of ten tries", _ours(calibrated=True, witness="none"), "retries"),
     **{
-        f"calibrated-{share}": Entry(f"`guarded`, `false_alarms: {share}`", _ours(calibrated=True, false_alarms=share))
+        f"calibrated-{share}": Entry(
+            f"`guarded`, `false_alarms: {share}`", _ours(calibrated=True, witness="none", false_alarms=share)
+        )
         for share in CURVE
     },
     **{name: Entry(title, _transformation(edit), "brief") for name, (title, edit) in TRANSFORMATIONS.items()},

@@ -15,7 +15,7 @@ def trade_off(tables: Tables) -> Figure:
     shares = {share: f"calibrated-{share}" for share in CURVE}
     curve = {share: found for share in sorted(shares) if (found := tables.get("cifar10", attacks.PAPER, shares[share]))}
     lost, rates = [each.ca_lost for each in curve.values()], [each.asr for each in curve.values()]
-    axes.plot(lost, rates, ".-", label="guarded, calibrated, by false_alarms")
+    axes.plot(lost, rates, ".-", label="guarded, witness=none, by false_alarms")
     for share, x, y in zip(curve, lost, rates, strict=True):
         axes.annotate(f"{share:.1%}", (x, y), xytext=(4, 3), textcoords="offset points", fontsize=7)
     others = plan.OURS + plan.REALESRGAN + plan.SWINIR + plan.DIFFUSION
