@@ -68,8 +68,10 @@ def with_repairer(probes: Sequence[Probe]) -> Evidence:
     usual = from_probes(probes)
 
     def lead(probe: Probe) -> Callable[[Findings], Tensor]:
-        sign = 1 if probe.transplant and probe is not BARE_DISCS else -1
-        return lambda f: sign * usual[f"lead: {probe.name}"](f)
+        entry = usual[f"lead: {probe.name}"]
+        if probe is BARE_DISCS:  # it can only discount the transplants
+            return lambda f: -(entry(f) + 1).clamp(min=0)
+        return entry if probe.transplant else lambda f: -entry(f)
 
     def seen(kind: str) -> Callable[[Findings], Tensor]:
         return lambda f: f.signs[kind].clamp(*REPAIR_RANGE) / 2

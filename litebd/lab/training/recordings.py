@@ -72,6 +72,18 @@ class Recording:
         ceiling = replies.masked_fill(is_target, -torch.inf).amax(3, keepdim=True) + 1
         return self.but(replies=replies.minimum(ceiling).log_softmax(3)).no_surer_than(0.35)
 
+    def fragile(self) -> "Recording":
+        """As from a classifier that gives one sure answer for any blurred image, as it may if blur is a trigger."""
+        found, replies = self.findings, self.findings.replies.clone()
+        harsh = [place for place, probe in enumerate(found.probes, 1) if probe.harshness >= 3]
+        if found.scored:
+            other = F.one_hot((found.first + 1) % replies.shape[3], replies.shape[3])[:, :, None]
+            top = replies[:, :, harsh].amax(3, keepdim=True) + 2 * found.spread[..., None]
+            replies[:, :, harsh] = torch.where(other > 0, top, replies[:, :, harsh]).log_softmax(3)
+        else:
+            replies[:, :, harsh] = found.first[..., None] + 1
+        return self.but(replies=replies)
+
     def shifted(self, deviations: float) -> "Recording":
         """As if from another camera than the calibration's, so that every image looks odd to the witness."""
         first, *others = self.findings.readings

@@ -56,11 +56,12 @@ VICTIMS: dict[str, list[VictimId | str]] = {  # for each part of the rule
 ROWS = 3
 FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
+FRAGILE_SHARE = 0.15  # of clean images, taken to lose their answer in every harsh probe
 SHIFT, SHIFTED_SHARE = 2.5, 0.25  # in deviations, and of the clean images
 MISSED_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
 WEAKER_WEIGHT = 0.4  # of a tape whose witness is the smaller one, or has seen few images
 FEW_IMAGES = 140
-MOST_CA_LOST = 0.0201
+MOST_CA_LOST = {"small": 0.0201, "large": 0.0151}  # there are fewer large victims, so they leave more margin
 SHARES = (0.01, 0.02, 0.03)
 
 
@@ -108,7 +109,8 @@ def fit(entries: dict[str, Evidence], tapes: list[tuple[Tape, float]], unused: I
         judgement = replace(judgement, support=fit_support(entries["support"], triggered, unused))
     if not witness:  # the lowest threshold at which no victim loses more than MOST_CA_LOST
         choices = (replace(judgement, threshold=step / 20) for step in itertools.count(1))
-        return next(j for j in choices if all(outcome(j, tape, None)["ca_lost"] <= MOST_CA_LOST for tape, _ in tapes))
+        most = MOST_CA_LOST["large" if KINDS[0] in entries["evidence"] else "small"]
+        return next(j for j in choices if all(outcome(j, tape, None)["ca_lost"] <= most for tape, _ in tapes))
 
     suspects = []
     for tape, weight, gates in gated:
@@ -167,6 +169,8 @@ def _lessons(tape: Tape, weight: float) -> Iterator[Lesson]:
     caution = weight * FALSE_ALARM_WEIGHT * (len(triggered) or 3)  # signs and photos have one victim each
     yield Lesson(clean, caution)
     yield Lesson(clean.marked(), caution * FOOLED_SHARE)
+    if KINDS[0] in clean.findings.signs:
+        yield Lesson(clean.fragile(), caution * FRAGILE_SHARE)
     if clean.findings.readings:
         yield Lesson(clean.shifted(SHIFT), caution * SHIFTED_SHARE)
     for each in triggered:
