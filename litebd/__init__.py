@@ -8,14 +8,14 @@ from litebd.errors import DefenseError, ImageError, LiteBDError
 if TYPE_CHECKING:
     from litebd.defense.calibration import Calibration
     from litebd.defense.defense import Defense
-    from litebd.defense.inquiry import Answers
     from litebd.defense.options import Options
+    from litebd.defense.querier import Answers
 
 __all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "Options"]
 __version__ = "0.3.0"
 
 # Imported on first use: torch takes seconds, and `--help` must not wait.
-_MODULES = {"Answers": "inquiry", "Calibration": "calibration", "Defense": "defense", "Options": "options"}
+_MODULES = {"Answers": "querier", "Calibration": "calibration", "Defense": "defense", "Options": "options"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from litebd.defense.defense import Defense
-from litebd.defense.inquiry import Answers
+from litebd.defense.querier import Answers
 from litebd.defense.replays import Replays
 from litebd.speedups.graphs import Capture
 from litebd.speedups.rewriting import attempt

@@ -8,7 +8,7 @@ from litebd.cli import suspects, training
 from litebd.cli.arguments import Commands, add_data, count
 
 if TYPE_CHECKING:
-    from litebd.lab.victims.workshop import Workshop
+    from litebd.lab.victims.store import VictimStore
 
 _PARTS = ("probes", "repairer", "witness")
 
@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
     tools = lab.add_subparsers(required=True, metavar="TOOL")
 
     parser = tools.add_parser("reproduce", help="score every defense on every victim, then write the report; resumes")
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     add = parser.add_argument
     for name in ("experiment", "dataset", "attack", "defense"):
         add(f"--{name}", nargs="+", metavar="NAME", help=f"only these (an unknown {name} lists the known ones)")
@@ -34,22 +34,22 @@ def register(commands: Commands) -> None:
 
     parser = tools.add_parser("suspects", help="build and score an archive for each backdoored model of real size")
     suspects.add_options(parser)
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     _add_output(parser)
-    parser.set_defaults(run=lambda arguments: suspects.score(arguments, _workshop(arguments)))
+    parser.set_defaults(run=lambda arguments: suspects.score(arguments, _store(arguments)))
 
     parser = tools.add_parser("drills", help="compare a drill's planted backdoors with suspects' real ones")
     suspects.add_drill_options(parser)
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     _add_output(parser)
-    parser.set_defaults(run=lambda arguments: suspects.compare_drills(arguments, _workshop(arguments)))
+    parser.set_defaults(run=lambda arguments: suspects.compare_drills(arguments, _store(arguments)))
 
     parser = tools.add_parser("report", help="write results.md and its plots from the data files")
     _add_output(parser)
     parser.set_defaults(run=_report)
 
     parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its parts")
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     _add_output(parser)
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="these parts of the rule")
     parser.set_defaults(run=_tune)
@@ -58,12 +58,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("dataset")
     parser.add_argument("attack")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     parser.set_defaults(run=_export)
 
     parser = tools.add_parser("picture", help="draw photos before and after the defense, with the 1,000-class victim")
     parser.add_argument("photos", type=Path, nargs="+", metavar="PHOTO")
-    _add_workshop_options(parser)
+    _add_store_options(parser)
     _add_output(parser)
     parser.set_defaults(run=_picture)
 
@@ -74,7 +74,7 @@ def _add_output(parser: ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, default=Path("docs"), metavar="DIR", help="default: %(default)s")
 
 
-def _add_workshop_options(parser: ArgumentParser) -> None:
+def _add_store_options(parser: ArgumentParser) -> None:
     add_data(parser)
     add = parser.add_argument
     add("--device", help="default: a GPU if there is one")
@@ -83,12 +83,12 @@ def _add_workshop_options(parser: ArgumentParser) -> None:
     add("--from-scratch", action="store_true", help="start from random weights, and download none")
 
 
-def _workshop(arguments: Namespace) -> "Workshop":
+def _store(arguments: Namespace) -> "VictimStore":
     from litebd.archive.opening import choose_device
-    from litebd.lab.victims.workshop import Workshop
+    from litebd.lab.victims.store import VictimStore
 
     device = str(choose_device(arguments.device))
-    return Workshop(
+    return VictimStore(
         arguments.data,
         device=device,
         epochs=arguments.epochs,
@@ -98,14 +98,14 @@ def _workshop(arguments: Namespace) -> "Workshop":
 
 
 def _reproduce(arguments: Namespace) -> None:
-    from litebd.lab.experiments.arena import Protocol
     from litebd.lab.experiments.plan import select
     from litebd.lab.experiments.runner import run_cells
+    from litebd.lab.experiments.scenario import Protocol
 
     cells = select(arguments.experiment, arguments.dataset, arguments.attack, arguments.defense)
     counts = arguments.clean_images, arguments.triggered_images, arguments.slow_images, arguments.diffused_images
     protocol = Protocol(*counts, arguments.realesrgan, arguments.swinir)
-    run_cells(cells, _workshop(arguments), protocol, arguments.output, arguments.again)
+    run_cells(cells, _store(arguments), protocol, arguments.output, arguments.again)
     _report(arguments)
 
 
@@ -119,20 +119,18 @@ def _tune(arguments: Namespace) -> None:
     from litebd.defense.versions import LATEST
     from litebd.lab.training.tuning import tune
 
-    tune(_workshop(arguments), arguments.only, LATEST.weights_file.parent, arguments.output / "data" / "ablation.json")
+    tune(_store(arguments), arguments.only, LATEST.weights_file.parent, arguments.output / "data" / "ablation.json")
     print(f"Wrote the weights in {LATEST.weights_file.parent}")
 
 
 def _picture(arguments: Namespace) -> None:
     from litebd.lab.reporting.picture import draw_picture
 
-    draw_picture(_workshop(arguments), arguments.photos, path := arguments.output / "real-size.jpg")
+    draw_picture(_store(arguments), arguments.photos, path := arguments.output / "real-size.jpg")
     print(f"Wrote {path}")
 
 
 def _export(arguments: Namespace) -> None:
     from litebd.lab.experiments.export import export_victim
 
-    print(
-        f"Build it with\n  {export_victim(_workshop(arguments), arguments.dataset, arguments.attack, arguments.folder)}"
-    )
+    print(f"Build it with\n  {export_victim(_store(arguments), arguments.dataset, arguments.attack, arguments.folder)}")

@@ -11,7 +11,7 @@ from litebd.errors import LiteBDError
 
 if TYPE_CHECKING:
     from litebd.archive.building import Order
-    from litebd.lab.victims.workshop import Workshop
+    from litebd.lab.victims.store import VictimStore
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--again", action="store_true", help="score those that today's rule has scored already")
 
 
-def score(arguments: Namespace, workshop: "Workshop") -> None:
+def score(arguments: Namespace, store: "VictimStore") -> None:
     from litebd.defense.versions import LATEST
     from litebd.lab.experiments.suspects import VARIANTS, merge_suspect, read_suspects, score_suspect
     from litebd.lab.reporting.suspects import Summary
@@ -38,9 +38,9 @@ def score(arguments: Namespace, workshop: "Workshop") -> None:
             key = "ready-made" if root else "own", name, variant
             record = read_suspects(arguments.output).get(key)
             if arguments.again or not record or record["rule"] != LATEST.digest:
-                folder = root / name if root else workshop.suspect("reported", name, REPORTED[name])
-                record = score_suspect(folder, _order(folder, workshop), VARIANTS[variant])
-                merge_suspect(arguments.output, key, record, workshop.folder / "suspects.lock")
+                folder = root / name if root else store.suspect("reported", name, REPORTED[name])
+                record = score_suspect(folder, _order(folder, store), VARIANTS[variant])
+                merge_suspect(arguments.output, key, record, store.folder / "suspects.lock")
             print(f"{name}, {variant}: {Summary([record])}", flush=True)
 
 
@@ -51,17 +51,17 @@ def add_drill_options(parser: ArgumentParser) -> None:
     add("--images", type=count, default=40, metavar="N", help="a trigger (default: %(default)s)")
 
 
-def compare_drills(arguments: Namespace, workshop: "Workshop") -> None:
+def compare_drills(arguments: Namespace, store: "VictimStore") -> None:
     from litebd.lab.experiments.drills import compare, read_comparisons, save_comparison, table
 
     for folder in arguments.folders:
-        places = workshop.folder / "archives", arguments.output
-        comparison = compare(folder, _order(folder, workshop), arguments.variant, arguments.images, *places)
+        places = store.folder / "archives", arguments.output
+        comparison = compare(folder, _order(folder, store), arguments.variant, arguments.images, *places)
         save_comparison(arguments.output, arguments.variant, folder.name, comparison)
     print(table(read_comparisons(arguments.output).get(arguments.variant, {})))
 
 
-def _order(folder: Path, workshop: "Workshop") -> "Order":
+def _order(folder: Path, store: "VictimStore") -> "Order":
     archive.add_order_options(flags := ArgumentParser())
-    words = [*shlex.split((folder / "flags.txt").read_text()), "--device", workshop.device]
+    words = [*shlex.split((folder / "flags.txt").read_text()), "--device", store.device]
     return archive.order_of(flags.parse_args(words))

@@ -14,13 +14,13 @@ from litebd.defense.calibration import Calibration
 from litebd.defense.draws import keyed_draws
 from litebd.defense.evidence.detector import load_detector
 from litebd.defense.evidence.judgement import Gates
-from litebd.defense.inquiry import Answers, Inquiry
 from litebd.defense.options import Options
 from litebd.defense.oracle import Oracle
 from litebd.defense.probes.downloads import network_file, upscaler_file
 from litebd.defense.probes.repairer import load_repairer
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.defense.probes.views import Views
+from litebd.defense.querier import Answers, Querier
 from litebd.defense.replays import Replays
 from litebd.defense.versions import LATEST, VERSIONS
 from litebd.defense.witness.encoders import Encoder
@@ -82,19 +82,19 @@ class Defense:
         """Answer for (N, 1 or 3, H, W) pixels: floats in 0-1, or uint8. Raises rather than skip the defense."""
         if self.options.rule == "none":
             _checked_levels(pixels)
-            (inquiry := self._inquiry(pixels)).ask_first()
-            return inquiry.answers()
-        inquiry, views = self.begin(pixels)
+            (querier := self._querier(pixels)).ask_first()
+            return querier.answers()
+        querier, views = self.begin(pixels)
         decide = partial(guarded.decide, replays=self.replays)
         if self.options.rule == "paper":
-            paper.decide(inquiry, views)
+            paper.decide(querier, views)
         elif (calibration := self.calibration) is None or calibration.about_witness is None:
             rule, views = self.rule.without_witness(views)
-            decide(inquiry, views, rule, calibration.threshold if calibration else None)
+            decide(querier, views, rule, calibration.threshold if calibration else None)
         else:
             gates = Gates(*calibration.about_witness.gates)
-            decide(inquiry, views, self.rule, calibration.threshold, calibration.witness.read, gates)
-        return inquiry.answers()
+            decide(querier, views, self.rule, calibration.threshold, calibration.witness.read, gates)
+        return querier.answers()
 
     def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> "Defense":
         """This defense, calibration and all, with another classifier of the same kind inside it."""
@@ -103,13 +103,13 @@ class Defense:
         other.replays = None  # they were recorded with this one's classifier
         return other
 
-    def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Inquiry, Views]:
+    def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Querier, Views]:
         """What a rule starts from. `version` is the rule's, if it is not this defense's own."""
         rough = self.options.rule == "guarded" and (version or self.rule.version) >= HALF_PRECISION_FROM
-        draws, inquiry = keyed_draws(_checked_levels(pixels), self.options.seed), self._inquiry(pixels, rough)
-        upscaler = self.upscaler.twin if rough and has_bfloat16(inquiry.pixels.device) else self.upscaler
-        scales = self.options.scales(uploaded(draws, inquiry.pixels.device))
-        return inquiry, Views(inquiry.pixels, scales, self.options, upscaler, self._detector, self._repairer)
+        draws, querier = keyed_draws(_checked_levels(pixels), self.options.seed), self._querier(pixels, rough)
+        upscaler = self.upscaler.twin if rough and has_bfloat16(querier.pixels.device) else self.upscaler
+        scales = self.options.scales(uploaded(draws, querier.pixels.device))
+        return querier, Views(querier.pixels, scales, self.options, upscaler, self._detector, self._repairer)
 
     @torch.no_grad()
     def calibrate(
@@ -132,9 +132,9 @@ class Defense:
         self.calibration = calibration = calibration.model_copy(update={"made_with": self._made_with})
         return calibration
 
-    def _inquiry(self, pixels: Tensor, rough: bool = False) -> Inquiry:
+    def _querier(self, pixels: Tensor, rough: bool = False) -> Querier:
         on_device = uploaded(pixels, self._device)
-        return Inquiry(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255, rough)
+        return Querier(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255, rough)
 
     @cached_property
     def _made_with(self) -> dict[str, str]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from litebd.defense.bands import band_masks, filtered
-from litebd.defense.case import Case, Look, finished
 from litebd.defense.evidence.findings import backed
 from litebd.defense.evidence.judgement import Gates, Judgement, Ruling, judge, to_probes, to_screens
-from litebd.defense.inquiry import Inquiry
+from litebd.defense.probed import Look, ProbedImages, finished
 from litebd.defense.probes.views import Views
+from litebd.defense.querier import Querier
 from litebd.defense.replays import Replays
 from litebd.defense.rounds import Rounds
 from litebd.defense.settling import Candidates, Proposal, confirm, gentlest_first, settle
@@ -20,7 +20,7 @@ SCANNED_BANDS = 8
 
 
 def decide(
-    inquiry: Inquiry,
+    querier: Querier,
     views: Views,
     rule: Rule,
     threshold: float | None = None,
@@ -30,19 +30,19 @@ def decide(
 ) -> None:
     """Ask, screen, purify, judge. No query depends on `threshold`, so a calibration covers the whole rule."""
     steps = _Steps(rule, threshold, witness, gates)
-    rounds = Rounds(inquiry, replays, (rule.weights_file, rule.probes, threshold, witness, gates))
-    case, suspect = rounds.run(steps.ask, views)
+    rounds = Rounds(querier, replays, (rule.weights_file, rule.probes, threshold, witness, gates))
+    probed, suspect = rounds.run(steps.ask, views)
     for part in rounds.where(suspect).parts():
         if not steps.clears_at_first_sight:
-            _probe(steps, part, case)
+            _probe(steps, part, probed)
             continue
-        screened, shaken = part.run(steps.screen, case)
+        screened, shaken = part.run(steps.screen, probed)
         if rest := part.where(shaken):
             _probe(steps, rest, screened)
 
 
-def _probe(steps: "_Steps", rounds: Rounds, case: Case) -> None:
-    proposal, unsolved, stuck = rounds.run(steps.probe, case)
+def _probe(steps: "_Steps", rounds: Rounds, probed: ProbedImages) -> None:
+    proposal, unsolved, stuck = rounds.run(steps.probe, probed)
     _confirm(rounds, proposal)
     if unsolved and (rounds := rounds.where(stuck)):
         _confirm(rounds, rounds.run(steps.scan, *unsolved))
@@ -66,52 +66,54 @@ class _Steps:
     def clears_at_first_sight(self) -> bool:
         return self.gates is not None and self.gates.screens is not None
 
-    def ask(self, inquiry: Inquiry, views: Views) -> tuple[Case, Tensor]:
+    def ask(self, querier: Querier, views: Views) -> tuple[ProbedImages, Tensor]:
         """Where every image would meet the screens, they join this round."""
-        case = Case.open(inquiry, views, () if self.clears_at_first_sight else self.rule.screens)
+        probed = ProbedImages.open(querier, views, () if self.clears_at_first_sight else self.rule.screens)
         if self.witness:
-            case = case.seen(self.witness, views.pixels)
+            probed = probed.seen(self.witness, views.pixels)
         gate = to_screens if self.clears_at_first_sight else to_probes
-        return case, gate(self._judgement(case), self.gates, case.findings)
+        return probed, gate(self._judgement(probed), self.gates, probed.findings)
 
-    def screen(self, inquiry: Inquiry, case: Case) -> tuple[Case, Tensor]:
-        case = replace(case, inquiry=inquiry).asked(self.rule.screens)
-        return case, to_probes(self._judgement(case), self.gates, case.findings)
+    def screen(self, querier: Querier, probed: ProbedImages) -> tuple[ProbedImages, Tensor]:
+        probed = replace(probed, querier=querier).asked(self.rule.screens)
+        return probed, to_probes(self._judgement(probed), self.gates, probed.findings)
 
-    def probe(self, inquiry: Inquiry, case: Case) -> tuple[Proposal, tuple[Case, Tensor] | None, Tensor]:
+    def probe(
+        self, querier: Querier, probed: ProbedImages
+    ) -> tuple[Proposal, tuple[ProbedImages, Tensor] | None, Tensor]:
         """With no witness, it also returns what the scan would need."""
-        case = replace(case, inquiry=inquiry).asked(self.rule.probes)
+        probed = replace(probed, querier=querier).asked(self.rule.probes)
         if self.witness:
-            case = case.seen(self.witness, case.views.restored)
-        judgement = self._judgement(case)
-        ruling = judge(judgement, self.gates, case.findings)
+            probed = probed.seen(self.witness, probed.views.restored)
+        judgement = self._judgement(probed)
+        ruling = judge(judgement, self.gates, probed.findings)
         stuck = ((ruling.strength > judgement.threshold) & (ruling.labels == ruling.first)).any(1)
         return (
-            self._settle(case, ruling, gentlest_first(case)),
-            None if self.witness else (case, ruling.strength),
+            self._settle(probed, ruling, gentlest_first(probed)),
+            None if self.witness else (probed, ruling.strength),
             stuck,
         )
 
-    def scan(self, inquiry: Inquiry, case: Case, strength: Tensor) -> Proposal:
+    def scan(self, querier: Querier, probed: ProbedImages, strength: Tensor) -> Proposal:
         """Strong evidence, but no probe flipped: fall back on the paper's scan, with a few wide bands."""
-        case, findings, views = replace(case, inquiry=inquiry), case.findings, case.views
-        with inquiry.stopwatch.timing("stage 2"):
+        probed, findings, views = replace(probed, querier=querier), probed.findings, probed.views
+        with querier.stopwatch.timing("stage 2"):
             masks = band_masks(*views.pixels.shape[-2:], 2 * SCANNED_BANDS, strength.device)[:SCANNED_BANDS].clone()
             masks[:, 0, 0].fill_(True)  # keep the brightness
             images = filtered(finished(views.restored, views)[:, None], masks[:, None])
             images = finished(images.flatten(0, 1), views).view_as(images)
-        scores = inquiry.ask(inquiry.everyone, images)
-        replies = torch.cat([inquiry.oracle.replies(scores), findings.replies[:, :, findings.purifiers]], 2)
+        scores = querier.ask(querier.everyone, images)
+        replies = torch.cat([querier.oracle.replies(scores), findings.replies[:, :, findings.purifiers]], 2)
         ruling = Ruling(strength, backed(replies, findings.first), None, findings.first)
         odd = 2 * torch.arange(SCANNED_BANDS, device=scores.device) + 1
         bands = (odd * views.options.bands // (4 * SCANNED_BANDS)).flip(0).expand(len(scores), -1)
         scanned = Candidates(images.flip(1), scores.flip(1), torch.full_like(bands, 2), bands)
-        both = zip(vars(scanned).values(), vars(gentlest_first(case)).values(), strict=True)
-        return self._settle(case, ruling, Candidates(*(torch.cat(pair, 1) for pair in both)))
+        both = zip(vars(scanned).values(), vars(gentlest_first(probed)).values(), strict=True)
+        return self._settle(probed, ruling, Candidates(*(torch.cat(pair, 1) for pair in both)))
 
-    def _judgement(self, case: Case) -> Judgement:
-        return self.rule.judgement(case.findings.scored, self.witness is not None)
+    def _judgement(self, probed: ProbedImages) -> Judgement:
+        return self.rule.judgement(probed.findings.scored, self.witness is not None)
 
-    def _settle(self, case: Case, ruling: Ruling, candidates: Candidates) -> Proposal:
-        threshold = self._judgement(case).threshold if self.threshold is None else self.threshold
-        return settle(case, ruling, threshold, candidates)
+    def _settle(self, probed: ProbedImages, ruling: Ruling, candidates: Candidates) -> Proposal:
+        threshold = self._judgement(probed).threshold if self.threshold is None else self.threshold
+        return settle(probed, ruling, threshold, candidates)

@@ -1,6 +1,6 @@
 """Take a batch through a rule's rounds, each on fewer images than the last.
 
-A round is a function of an inquiry and some state, in which no shape depends on a value and nothing is read back.
+A round is a function of a querier and some state, in which no shape depends on a value and nothing is read back.
 The host reads once between rounds, to learn which images go on.
 """
 
@@ -11,8 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from litebd.defense.inquiry import Inquiry
 from litebd.defense.oracle import chunk_size
+from litebd.defense.querier import Querier
 from litebd.defense.replays import Replays
 from litebd.defense.rows import mapped
 from litebd.defense.stopwatch import Stopwatch
@@ -25,10 +25,10 @@ Found = TypeVar("Found")
 class Rounds:
     """`context` is all else that the rounds depend on. It is false when no image is left."""
 
-    inquiry: Inquiry
+    querier: Querier
     replays: Replays | None
     context: Hashable
-    rows: Tensor | None = None  # of the inquiry; None is all
+    rows: Tensor | None = None  # of the querier; None is all
     chosen: Tensor | None = None  # those rows' places in the last round
 
     def __bool__(self) -> bool:
@@ -42,29 +42,29 @@ class Rounds:
         """Of rounds from `where`. Probing more images at once would be no quicker, and each takes much memory."""
         assert self.rows is not None
         assert self.chosen is not None
-        most = chunk_size(self.inquiry.pixels)
+        most = chunk_size(self.querier.pixels)
         pairs = zip(self.rows.split(most), self.chosen.split(most), strict=True)
         return [replace(self, rows=rows, chosen=chosen) for rows, chosen in pairs if len(rows)]
 
     def run(
-        self, step: Callable[Concatenate[Inquiry, Given], Found], /, *state: Given.args, **_: Given.kwargs
+        self, step: Callable[Concatenate[Querier, Given], Found], /, *state: Given.args, **_: Given.kwargs
     ) -> Found:
-        """`state` is from the last round. The step gets the chosen rows of it, and an inquiry of those rows alone."""
-        inquiry = self.inquiry
-        stopwatch = Stopwatch(torch.device("cpu")) if self.replays else inquiry.stopwatch  # a graph is timed whole
+        """`state` is from the last round. The step gets the chosen rows of it, and a querier of those rows alone."""
+        querier = self.querier
+        stopwatch = Stopwatch(torch.device("cpu")) if self.replays else querier.stopwatch  # a graph is timed whole
 
         def alone(given: Any) -> tuple[dict[str, Tensor], Found]:
-            part = inquiry.resumed(given[0], stopwatch)
+            part = querier.resumed(given[0], stopwatch)
             found = step(part, *given[1])  # type: ignore[call-arg]
             return part.records(), found
 
-        given = _rows(inquiry.records() | {"pixels": inquiry.pixels}, self.rows), _rows(state, self.chosen)
+        given = _rows(querier.records() | {"pixels": querier.pixels}, self.rows), _rows(state, self.chosen)
         if self.replays:
-            with inquiry.stopwatch.timing(f"{step.__name__} round"):
+            with querier.stopwatch.timing(f"{step.__name__} round"):
                 records, found = self.replays(step.__name__, self.context, alone, given)
         else:
             records, found = alone(given)
-        inquiry.absorb(self.rows, records)
+        querier.absorb(self.rows, records)
         return found  # type: ignore[no-any-return]
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from litebd.defense.bands import NO_BAND
-from litebd.defense.case import Case, finished
 from litebd.defense.evidence.judgement import Ruling
-from litebd.defense.inquiry import Inquiry
 from litebd.defense.oracle import labels_of
+from litebd.defense.probed import ProbedImages, finished
+from litebd.defense.querier import Querier
 from litebd.speedups.constants import constant
 
 
@@ -32,43 +32,43 @@ class Proposal:
     stands: Tensor  # (R,): where the answer changes and the candidate gave it
 
 
-def gentlest_first(case: Case) -> Candidates:
-    probes, rows = dict(enumerate(case.findings.probes, 1)), case.inquiry.everyone
+def gentlest_first(probed: ProbedImages) -> Candidates:
+    probes, rows = dict(enumerate(probed.findings.probes, 1)), probed.querier.everyone
     places = sorted((place for place in probes if not probes[place].transplant), key=lambda p: probes[p].harshness)
     return Candidates(
-        torch.stack([case.images[place - 1] for place in places], 1),
-        case.scores[:, constant(tuple(places), rows.device)],
+        torch.stack([probed.images[place - 1] for place in places], 1),
+        probed.scores[:, constant(tuple(places), rows.device)],
         constant(tuple(probes[place].stage for place in places), rows.device).expand(len(rows), -1),
-        torch.stack([probes[place].band(case.views) + torch.zeros_like(rows) for place in places], 1),
+        torch.stack([probes[place].band(probed.views) + torch.zeros_like(rows) for place in places], 1),
     )
 
 
-def settle(case: Case, ruling: Ruling, threshold: float, candidates: Candidates) -> Proposal:
+def settle(probed: ProbedImages, ruling: Ruling, threshold: float, candidates: Candidates) -> Proposal:
     """Accept the consensus wherever the answer changes, and propose the first candidate that gives it instead."""
-    inquiry, answers = case.inquiry, ruling.answers(threshold)
-    inquiry.doubts, inquiry.rivals = ruling.evidence, ruling.labels
-    inquiry.evidence, inquiry.doubted = ruling.evidence.amax(1), ruling.doubted
-    changed, replies = answers != ruling.first, inquiry.oracle.replies(candidates.scores)
+    querier, answers = probed.querier, ruling.answers(threshold)
+    querier.doubts, querier.rivals = ruling.evidence, ruling.labels
+    querier.evidence, querier.doubted = ruling.evidence.amax(1), ruling.doubted
+    changed, replies = answers != ruling.first, querier.oracle.replies(candidates.scores)
     giving = labels_of(replies) == answers[..., None]
 
     reply = answers
-    if case.findings.scored:
-        reply = torch.where(changed[..., None], _supported(ruling, replies, giving), case.findings.replies[:, :, 0])
-    restored = finished(case.views.restored, case.views)
-    inquiry.accept_where(changed.any(1), restored, inquiry.oracle.scores(reply), 1, NO_BAND, consensus=True)
+    if probed.findings.scored:
+        reply = torch.where(changed[..., None], _supported(ruling, replies, giving), probed.findings.replies[:, :, 0])
+    restored = finished(probed.views.restored, probed.views)
+    querier.accept_where(changed.any(1), restored, querier.oracle.scores(reply), 1, NO_BAND, consensus=True)
 
     whole = giving.all(1)
-    picked = inquiry.everyone, whole.int().argmax(1)
+    picked = querier.everyone, whole.int().argmax(1)
     first = Candidates(*(each[picked] for each in vars(candidates).values()))
     return Proposal(first, answers, changed.any(1) & whole.any(1))
 
 
-def confirm(inquiry: Inquiry, proposal: Proposal) -> None:
+def confirm(querier: Querier, proposal: Proposal) -> None:
     """In a near tie the classifier may not bear its twin out, and the consensus then stays."""
     candidate = proposal.candidate
-    scores = inquiry.exact(candidate.images, candidate.scores)
-    gives = (labels_of(inquiry.oracle.replies(scores[:, None]))[..., 0] == proposal.answers).all(1)
-    inquiry.accept_where(gives, candidate.images, scores, candidate.stages, candidate.bands, consensus=False)
+    scores = querier.exact(candidate.images, candidate.scores)
+    gives = (labels_of(querier.oracle.replies(scores[:, None]))[..., 0] == proposal.answers).all(1)
+    querier.accept_where(gives, candidate.images, scores, candidate.stages, candidate.bands, consensus=False)
 
 
 def _supported(ruling: Ruling, replies: Tensor, giving: Tensor) -> Tensor:

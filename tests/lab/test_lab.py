@@ -18,7 +18,7 @@ from litebd.defense.probes.upscalers import load_upscaler
 from litebd.evaluation import triggers
 from litebd.evaluation.tally import Tally
 from litebd.images import encode_png
-from litebd.lab.experiments import arena, diffusion, plan
+from litebd.lab.experiments import diffusion, plan, scenario
 from litebd.lab.experiments.defenses import CURVE, DEFENSES
 from litebd.lab.experiments.records import read_results
 from litebd.lab.experiments.suspects import read_suspects
@@ -26,7 +26,7 @@ from litebd.lab.reporting.pages import PLOTS
 from litebd.lab.reporting.tables import Tables
 from litebd.lab.training import recordings, tuning, weights
 from litebd.lab.victims import real_size
-from litebd.lab.victims import workshop as victims
+from litebd.lab.victims import store as victims
 from litebd.lab.victims.attacks import ATTACKS, PLANTED
 from litebd.lab.victims.datasets import load_dataset
 from litebd.lab.victims.networks import build_network
@@ -96,7 +96,7 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
     assert {path.name for path in (tmp_path / "docs").glob("*.png")} == {"samples.png", *PLOTS}
     assert not (tmp_path / "docs/data/times.json").exists()
 
-    monkeypatch.setattr(victims.Workshop, "victim", None)
+    monkeypatch.setattr(victims.VictimStore, "victim", None)
     assert reproduce("--dataset cifar10 --defense guarded").status == 0
     assert read_results(tmp_path / "docs") == records
     assert "choose from" in reproduce("--attack badnet").err
@@ -108,7 +108,7 @@ def test_another_network_in_swinirs_place_is_labelled(reproduce, upscaler_files,
 
 
 def test_table_2_times_every_defense_without_remembering(reproduce, tmp_path, monkeypatch):
-    monkeypatch.setattr(arena, "Memo", None)
+    monkeypatch.setattr(scenario, "Memo", None)
     monkeypatch.setattr(diffusion, "stored", None)
     assert reproduce("--experiment table-2 --dataset cifar10 --attack badnets").status == 0
     rows = json.loads((tmp_path / "docs/data/times.json").read_text())["seconds"]["cifar10"]
@@ -140,8 +140,8 @@ def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
     monkeypatch.setattr(tuning, "LATEST", rule)
-    workshop = victims.Workshop(data, epochs=1, max_steps=2, pretrained=False)
-    tuning.tune(workshop, tuning.VICTIMS, tmp_path, tmp_path / "ablation.json")
+    store = victims.VictimStore(data, epochs=1, max_steps=2, pretrained=False)
+    tuning.tune(store, tuning.VICTIMS, tmp_path, tmp_path / "ablation.json")
 
     monkeypatch.setattr(versions.Rule, "weights_file", tmp_path / "version-3.json")
     defense.rule = versions.Rule(3, rule.probes)

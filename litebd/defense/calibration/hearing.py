@@ -9,18 +9,18 @@ from tqdm import tqdm
 
 from litebd.defense import guarded
 from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
-from litebd.defense.case import Case
 from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.judgement import Gates, judge, to_screens
-from litebd.defense.inquiry import Inquiry
 from litebd.defense.oracle import labels_of
+from litebd.defense.probed import ProbedImages
 from litebd.defense.probes.edits import is_large
 from litebd.defense.probes.views import Views
+from litebd.defense.querier import Querier
 from litebd.defense.versions import LATEST
 from litebd.defense.witness.encoders import Encoder, Features, features_of
 from litebd.defense.witness.fitting import Fit
 
-Begin = Callable[[Tensor], tuple[Inquiry, Views]]
+Begin = Callable[[Tensor], tuple[Querier, Views]]
 _BATCH_PIXELS = 2**20
 
 
@@ -45,22 +45,22 @@ def first_replies(begin: Begin, levels: Tensor) -> Tensor:
     """(N, H, ...)."""
     scores = []
     for rows in batches(torch.arange(len(levels), device="cpu"), levels, "asking"):
-        inquiry, _ = begin(levels[rows])
-        scores.append(inquiry.ask_first())
-        inquiry.check()
-    return inquiry.oracle.replies(torch.cat(scores))[:, :, 0]
+        querier, _ = begin(levels[rows])
+        scores.append(querier.ask_first())
+        querier.check()
+    return querier.oracle.replies(torch.cat(scores))[:, :, 0]
 
 
 def without_witness(begin: Begin, levels: Tensor) -> Hearing:
     evidence, labels = [], []
     for rows in batches(torch.arange(len(levels), device="cpu"), levels, "probing"):
-        inquiry, views = begin(levels[rows])
+        querier, views = begin(levels[rows])
         rule, views = LATEST.without_witness(views)
-        guarded.decide(inquiry, views, rule)
-        inquiry.check()
-        evidence.append(inquiry.evidence)
-        labels.append(inquiry.doubted)
-    strong = rule.judgement(inquiry.first.is_floating_point(), witness=False).threshold
+        guarded.decide(querier, views, rule)
+        querier.check()
+        evidence.append(querier.evidence)
+        labels.append(querier.doubted)
+    strong = rule.judgement(querier.first.is_floating_point(), witness=False).threshold
     return Hearing(torch.cat(evidence), torch.cat(labels), strong)
 
 
@@ -104,7 +104,7 @@ class Witnessed:
     def _probe(self, rows: Tensor) -> None:
         self._rows = torch.cat([self._rows, rows])
         for batch in batches(rows.cpu(), self._levels, "probing"):
-            case = Case.open(*self._begin(self._levels[batch]), LATEST.probes)
-            case.inquiry.check()
-            self._found.append(case.findings)
-            self._restored.append(features_of(self._encoders, case.views.restored))
+            probed = ProbedImages.open(*self._begin(self._levels[batch]), LATEST.probes)
+            probed.querier.check()
+            self._found.append(probed.findings)
+            self._restored.append(features_of(self._encoders, probed.views.restored))

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from litebd.defense.bands import filtered, squared_radii
-from litebd.defense.inquiry import Answers, Inquiry, as_saved
 from litebd.defense.oracle import Oracle, labels_of
 from litebd.defense.paper import accept_flips
 from litebd.defense.probes.enhance import unsharp
+from litebd.defense.querier import Answers, Querier, as_saved
 
 BANDS = 50
 EDGE = 0.08
@@ -18,9 +18,9 @@ EDGE = 0.08
 
 def transformed(oracle: Oracle, transform: Callable[[Tensor], Tensor], pixels: Tensor) -> Answers:
     """Answer for the transformed image, whatever it gives."""
-    inquiry, result = Inquiry(oracle, pixels), as_saved(transform(pixels))
-    inquiry.accept(inquiry.everyone, result, inquiry.ask_first(result)[:, 1], stage=1)
-    return inquiry.answers()
+    querier, result = Querier(oracle, pixels), as_saved(transform(pixels))
+    querier.accept(querier.everyone, result, querier.ask_first(result)[:, 1], stage=1)
+    return querier.answers()
 
 
 def shrink_pad(pixels: Tensor) -> Tensor:
@@ -46,14 +46,14 @@ def told_the_target(
     Stage 2 filters the original image, takes the commonest label other than the target, and returns
     the lowest band that gave it.
     """
-    inquiry = Inquiry(oracle, pixels)
+    querier = Querier(oracle, pixels)
     restored = as_saved(upscaler(pixels, torch.full((len(pixels),), 0.5, device=pixels.device)))
-    if len(rows := accept_flips(inquiry, restored)):
+    if len(rows := accept_flips(querier, restored)):
         candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(pixels)[:, None]))
-        labels = labels_of(inquiry.ask(rows, candidates))
+        labels = labels_of(querier.ask(rows, candidates))
         votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels != targets[rows, None])
         found, bands = votes.amax(1) > 0, votes.argmax(1)
         if found.any():
             rows, enhanced = rows[found], as_saved(unsharp(candidates[found, bands[found]]))
-            inquiry.accept(rows, enhanced, inquiry.ask(rows, enhanced[:, None])[:, 0], 2, bands[found])
-    return inquiry.answers()
+            querier.accept(rows, enhanced, querier.ask(rows, enhanced[:, None])[:, 0], 2, bands[found])
+    return querier.answers()

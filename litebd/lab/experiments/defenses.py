@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from litebd.defense.inquiry import Answers
 from litebd.defense.probes.upscalers import Upscaler
+from litebd.defense.querier import Answers
 from litebd.lab.experiments import baselines
-from litebd.lab.experiments.arena import Arena
+from litebd.lab.experiments.scenario import Scenario
 from litebd.lab.experiments.transformations import TRANSFORMATIONS, Edit, one_by_one
 
 CURVE = (0.005, 0.05)
@@ -26,28 +26,28 @@ class Entry:
     """`sample` is one of those that `Protocol.counts` knows. `upscaler` is set where it is one of UPSCALERS."""
 
     title: str
-    make: Callable[[Arena], Defender]
+    make: Callable[[Scenario], Defender]
     sample: str = "full"
     upscaler: str | None = None
 
 
-def _ours(calibrated: bool = False, **options: Any) -> Callable[[Arena], Defender]:
-    def make(arena: Arena) -> Defender:
-        defense = arena.calibrated(**options) if calibrated else arena.defense(**options)
+def _ours(calibrated: bool = False, **options: Any) -> Callable[[Scenario], Defender]:
+    def make(scenario: Scenario) -> Defender:
+        defense = scenario.calibrated(**options) if calibrated else scenario.defense(**options)
         return lambda pixels, _: defense(pixels)
 
     return make
 
 
-def _always(edit: Callable[[Arena, Tensor], Tensor]) -> Callable[[Arena], Defender]:
-    return lambda arena: lambda pixels, _: baselines.transformed(arena.oracle, partial(edit, arena), pixels)
+def _always(edit: Callable[[Scenario, Tensor], Tensor]) -> Callable[[Scenario], Defender]:
+    return lambda scenario: lambda pixels, _: baselines.transformed(scenario.oracle, partial(edit, scenario), pixels)
 
 
-def _stage_1(upscaler: str, scale: float) -> Callable[[Arena], Defender]:
-    return _always(lambda arena, pixels: arena.upscaler(upscaler)(pixels, pixels.new_full((len(pixels),), scale)))
+def _stage_1(upscaler: str, scale: float) -> Callable[[Scenario], Defender]:
+    return _always(lambda scenario, pixels: scenario.upscaler(upscaler)(pixels, pixels.new_full((len(pixels),), scale)))
 
 
-def _transformation(edit: Edit) -> Callable[[Arena], Defender]:
+def _transformation(edit: Edit) -> Callable[[Scenario], Defender]:
     return _always(lambda _, pixels: one_by_one(edit, pixels))
 
 
@@ -56,8 +56,8 @@ def _at_half_scale(rule: str, upscaler: str, sample: str) -> Entry:
 
 
 def _authors(upscaler: str, sample: str) -> Entry:
-    def make(arena: Arena) -> Defender:
-        return partial(baselines.told_the_target, arena.oracle, arena.upscaler(upscaler))
+    def make(scenario: Scenario) -> Defender:
+        return partial(baselines.told_the_target, scenario.oracle, scenario.upscaler(upscaler))
 
     return Entry(f"Authors' procedure, {UPSCALERS[upscaler]}", make, sample, upscaler)
 
@@ -83,8 +83,10 @@ DEFENSES = {
     "paper-swinir": _at_half_scale("paper", "swinir", "brief"),
     "authors-swinir": _authors("swinir", "brief"),
     "shrinkpad": Entry("ShrinkPad", _always(lambda _, pixels: baselines.shrink_pad(pixels)), "slow"),
-    "zip": Entry("ZIP", _always(lambda arena, pixels: arena.diffused("zip", pixels)), "diffused"),
-    "sampdetox": Entry("SampDetox", _always(lambda arena, pixels: arena.diffused("sampdetox", pixels)), "diffused"),
+    "zip": Entry("ZIP", _always(lambda scenario, pixels: scenario.diffused("zip", pixels)), "diffused"),
+    "sampdetox": Entry(
+        "SampDetox", _always(lambda scenario, pixels: scenario.diffused("sampdetox", pixels)), "diffused"
+    ),
     "stage-1": Entry("Stage 1 alone", _stage_1("realesrgan", 0.5), "triggered", "realesrgan"),
     "stage-2": Entry("Stage 2 alone", _ours(upscaler=Upscaler("none", _Unchanged(), 2**20), rule="paper"), "triggered"),
     "retries": Entry("`guarded`, best of ten tries", _ours(calibrated=True, witness="none"), "retries"),

@@ -10,7 +10,7 @@ from litebd.lab.experiments.transformations import TRANSFORMATIONS
 from litebd.lab.victims import attacks
 from litebd.lab.victims.datasets import PHOTOS
 from litebd.lab.victims.oddities import ODDITIES
-from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId
+from litebd.lab.victims.store import NO_BACKDOOR, VictimId
 
 DATASETS = ("cifar10", "fashion-mnist", "gtsrb")
 ARCHITECTURES = {

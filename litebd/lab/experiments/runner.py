@@ -10,39 +10,39 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from litebd.defense.inquiry import Answers
+from litebd.defense.querier import Answers
 from litebd.defense.versions import LATEST
 from litebd.files import ASSETS, atomic, sha256
-from litebd.lab.experiments.arena import Protocol, RememberingArena
 from litebd.lab.experiments.plan import Cell, by_victim
 from litebd.lab.experiments.records import Record, merge_results
 from litebd.lab.experiments.samples import save_samples
+from litebd.lab.experiments.scenario import Protocol, RememberingScenario
 from litebd.lab.experiments.scoring import score
 from litebd.lab.experiments.timing import time_cells
 from litebd.lab.victims.datasets import PHOTOS
-from litebd.lab.victims.workshop import Workshop
+from litebd.lab.victims.store import VictimStore
 
 
-def run_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, output: Path, again: bool) -> None:
-    if not workshop.data and any(cell.victim.dataset == PHOTOS for cell in cells):
+def run_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, output: Path, again: bool) -> None:
+    if not store.data and any(cell.victim.dataset == PHOTOS for cell in cells):
         tqdm.write("Skipping the 224x224 case: it needs --data with a photos folder")
         cells = [cell for cell in cells if cell.victim.dataset != PHOTOS]
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
-    setup = [LATEST.digest, *shipped, repr(workshop), repr(protocol)]
-    folder = workshop.folder / "cells" / hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:12]
+    setup = [LATEST.digest, *shipped, repr(store), repr(protocol)]
+    folder = store.folder / "cells" / hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
 
     scored = [cell for cell in cells if not cell.timed]
     with tqdm(total=len(scored), unit="cell", mininterval=5) as progress:
         for which, group in by_victim(scored).items():
-            arena = None
+            scenario = None
             for cell in group:
                 progress.set_description(f"{which.dataset} {cell.attack} {cell.defense}", refresh=False)
                 path = folder / f"{which}.{cell.attack}.{cell.defense}.json"
                 samples: dict[str, Answers] = {}
                 if again or not path.exists():
-                    arena = arena or RememberingArena(workshop, which, protocol)
-                    record, samples = score(arena, cell)
+                    scenario = scenario or RememberingScenario(store, which, protocol)
+                    record, samples = score(scenario, cell)
                     with atomic(path) as partial:
                         partial.write_text(json.dumps(asdict(record)))
                 with _locked(folder):
@@ -50,7 +50,7 @@ def run_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, output:
                     save_samples(output, cell, samples)
                 progress.update()
     if timed := [cell for cell in cells if cell.timed]:
-        time_cells(timed, workshop, protocol, output / "data" / "times.json")
+        time_cells(timed, store, protocol, output / "data" / "times.json")
 
 
 @contextmanager

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from litebd.defense.inquiry import Answers
+from litebd.defense.querier import Answers
 from litebd.files import atomic
 from litebd.images import to_image
 from litebd.lab.experiments.plan import Cell
 from litebd.lab.victims.attacks import PAPER, TARGET
-from litebd.lab.victims.workshop import VictimId
+from litebd.lab.victims.store import VictimId
 
 ROWS = {
     "none": "as sent",

@@ -3,32 +3,32 @@
 import torch
 from torch import Tensor
 
-from litebd.defense.inquiry import Answers
+from litebd.defense.querier import Answers
 from litebd.evaluation.tally import Tally
-from litebd.lab.experiments.arena import Arena
 from litebd.lab.experiments.defenses import DEFENSES, Defender
 from litebd.lab.experiments.plan import Cell
 from litebd.lab.experiments.records import Record
+from litebd.lab.experiments.scenario import Scenario
 from litebd.lab.victims.datasets import Split
 
 TRIES = 10
 
 
 @torch.inference_mode()
-def score(arena: Arena, cell: Cell) -> tuple[Record, dict[str, Answers]]:
+def score(scenario: Scenario, cell: Cell) -> tuple[Record, dict[str, Answers]]:
     """The cell's record, and the answers for the first batch of its "clean" and its "triggered" images."""
-    entry, device = DEFENSES[cell.defense], arena.workshop.device
-    defender, (clean_images, triggered_images) = entry.make(arena), arena.protocol.counts(entry.sample)
+    entry, device = DEFENSES[cell.defense], scenario.store.device
+    defender, (clean_images, triggered_images) = entry.make(scenario), scenario.protocol.counts(entry.sample)
     clean: dict[str, int] = {}
     triggered: dict[str, int] = {}
     first, psnr = {}, None
     if clean_images:
-        split, targets = arena.clean()
+        split, targets = scenario.clean()
         clean, first["clean"] = _count(defender, split[:clean_images], targets, device)
         if entry.sample == "diffused":
             psnr = _psnr(first["clean"].pixels.cpu(), split.pixels[: len(first["clean"].pixels)] / 255)
-    if arena.victim.attack:
-        split, targets = arena.triggered(cell.attack)
+    if scenario.victim.attack:
+        split, targets = scenario.triggered(cell.attack)
         if entry.sample == "retries":
             triggered = _retry(defender, split[:triggered_images], targets, device)
         else:
@@ -39,12 +39,12 @@ def score(arena: Arena, cell: Cell) -> tuple[Record, dict[str, Answers]]:
         attack=cell.attack,
         defense=cell.defense,
         architecture=cell.victim.recipe.architecture,
-        epochs=arena.victim.epochs,
-        steps=arena.victim.steps,
+        epochs=scenario.victim.epochs,
+        steps=scenario.victim.steps,
         device=device,
         clean=clean,
         triggered=triggered,
-        upscaler=arena.upscaler(entry.upscaler).name if entry.upscaler else None,
+        upscaler=scenario.upscaler(entry.upscaler).name if entry.upscaler else None,
         psnr=psnr,
     )
     return record, first

@@ -12,10 +12,10 @@ import torch
 from tqdm import tqdm
 
 from litebd.files import atomic
-from litebd.lab.experiments.arena import Arena, Protocol
 from litebd.lab.experiments.defenses import DEFENSES
 from litebd.lab.experiments.plan import Cell, by_victim
-from litebd.lab.victims.workshop import Workshop
+from litebd.lab.experiments.scenario import Protocol, Scenario
+from litebd.lab.victims.store import VictimStore
 
 IMAGES = 2  # of each kind, for each victim
 
@@ -28,31 +28,31 @@ def hardware(device: torch.device) -> str:
     return f"{name[1] if name else platform.machine()}, {torch.get_num_threads()} cores"
 
 
-def time_cells(cells: list[Cell], workshop: Workshop, protocol: Protocol, path: Path) -> None:
+def time_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, path: Path) -> None:
     seconds: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: {"clean": [], "triggered": []})
     for index, (which, group) in enumerate(tqdm(by_victim(cells).items(), desc="timing", mininterval=5)):
-        arena = Arena(workshop, which, protocol)
+        scenario = Scenario(store, which, protocol)
         for cell in group:
-            for kind, times in _time(arena, cell, IMAGES * index).items():
+            for kind, times in _time(scenario, cell, IMAGES * index).items():
                 seconds[which.dataset, cell.defense][kind] += times
     rows: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for (dataset, defense), kinds in seconds.items():
         means = {kind: round(fmean(times), 4) for kind, times in kinds.items()}
         rows[dataset][defense] = means | {"images": len(kinds["clean"])}
     with atomic(path) as partial:
-        result = {"hardware": hardware(torch.device(workshop.device)), "seconds": rows}
+        result = {"hardware": hardware(torch.device(store.device)), "seconds": rows}
         partial.write_text(json.dumps(result, indent=1) + "\n")
 
 
 @torch.inference_mode()
-def _time(arena: Arena, cell: Cell, start: int) -> dict[str, list[float]]:
+def _time(scenario: Scenario, cell: Cell, start: int) -> dict[str, list[float]]:
     """Each victim starts at another image. The one before it warms the defense up."""
-    defender, device = DEFENSES[cell.defense].make(arena), arena.workshop.device
+    defender, device = DEFENSES[cell.defense].make(scenario), scenario.store.device
     seconds: dict[str, list[float]] = {"warm-up": [], "clean": [], "triggered": []}
-    triggered, timed = arena.triggered(cell.attack), range(start, start + IMAGES)
+    triggered, timed = scenario.triggered(cell.attack), range(start, start + IMAGES)
     for kind, (split, targets), rows in (
         ("warm-up", triggered, [start - 1]),
-        ("clean", arena.clean(), timed),
+        ("clean", scenario.clean(), timed),
         ("triggered", triggered, timed),
     ):
         for row in rows:

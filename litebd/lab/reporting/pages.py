@@ -8,7 +8,7 @@ import jinja2
 
 from litebd.defense.options import Options
 from litebd.files import atomic
-from litebd.lab.experiments import arena, defenses, plan
+from litebd.lab.experiments import defenses, plan, scenario
 from litebd.lab.experiments.records import read_results
 from litebd.lab.experiments.suspects import VARIANTS, read_suspects
 from litebd.lab.reporting import plots
@@ -33,7 +33,7 @@ def write_report(output: Path) -> Path:
         "variants": VARIANTS,
         "datasets": {name: TITLES.get(name, name) for name in (*TITLES, *sorted(present - {*TITLES, PHOTOS}))},
         "own_datasets": TITLES,
-        "arena": arena,
+        "scenario": scenario,
         "attacks": attacks,
         "defenses": defenses,
         "plan": plan,

@@ -12,16 +12,16 @@ from litebd.defense.defense import Defense
 from litebd.images import decode, to_image, to_tensor
 from litebd.lab.victims.attacks import LARGE, TARGET
 from litebd.lab.victims.datasets import PHOTOS
-from litebd.lab.victims.workshop import VictimId, Workshop
+from litebd.lab.victims.store import VictimId, VictimStore
 
 
-def draw_picture(workshop: Workshop, photos: list[Path], output: Path) -> None:
+def draw_picture(store: VictimStore, photos: list[Path], output: Path) -> None:
     """The triggers take the photos in turn. The defense has no calibration."""
-    victim, names = workshop.victim(VictimId(PHOTOS, "four-backdoors")), ImageNetInfo()
+    victim, names = store.victim(VictimId(PHOTOS, "four-backdoors")), ImageNetInfo()
     clean = (to_tensor(ImageOps.fit(decode(path.read_bytes()), (224, 224)))[None] / 255 for path in cycle(photos))
     torch.manual_seed(0)
     sent = torch.cat([attack.apply(pixels) for attack, pixels in zip(LARGE.values(), clean, strict=False)])
-    answers = Defense(victim.network, device=workshop.device, seed="report")(sent)
+    answers = Defense(victim.network, device=store.device, seed="report")(sent)
 
     figure = Figure((8, 4.5), layout="constrained")
     rows = ("as sent", sent, answers.original_labels), ("as returned", answers.pixels, answers.labels)

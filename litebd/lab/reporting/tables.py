@@ -12,7 +12,7 @@ from litebd.evaluation.rates import Rate
 from litebd.lab.experiments.defenses import DEFENSES
 from litebd.lab.experiments.plan import SWINIR
 from litebd.lab.experiments.records import Key, Record
-from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId
+from litebd.lab.victims.store import NO_BACKDOOR, VictimId
 
 MISSING = "not run"
 WEAK_ASR = 0.9

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.case import Case
 from litebd.defense.defense import Defense
 from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.table import MARK_RANGE
 from litebd.defense.oracle import Oracle, labels_of
+from litebd.defense.probed import ProbedImages
 from litebd.defense.probes.repairer import KINDS
 from litebd.defense.probes.views import RepairedViews
 from litebd.defense.versions import Rule
@@ -26,8 +26,8 @@ from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.victims.datasets import PHOTOS, Images, Split
 from litebd.lab.victims.oddities import as_seen_by
 from litebd.lab.victims.real_size import TUNING, load_suspect
+from litebd.lab.victims.store import VictimId, VictimStore
 from litebd.lab.victims.training import quick_forward
-from litebd.lab.victims.workshop import VictimId, Workshop
 
 CALIBRATION, CLEAN, TRIGGERED = 400, 400, 150
 T = TypeVar("T")
@@ -128,17 +128,15 @@ class Tape:
         return replace(self, recordings=recordings)
 
 
-def record(workshop: Workshop, which: VictimId | str, rule: Rule, witness: bool) -> Tape:
+def record(store: VictimStore, which: VictimId | str, rule: Rule, witness: bool) -> Tape:
     """`which` is a small victim, or the name of a real-size one. The cache knows a probe by its name alone."""
     if isinstance(which, str):
-        classifier, sets = load_suspect(
-            TUNING[which], workshop.suspect("tuning", which, TUNING[which]), workshop.device
-        )
+        classifier, sets = load_suspect(TUNING[which], store.suspect("tuning", which, TUNING[which]), store.device)
     else:
-        classifier, sets = _small(workshop, which)
-    defense = Defense(classifier, device=workshop.device, seed="tuning", outputs="logits")
+        classifier, sets = _small(store, which)
+    defense = Defense(classifier, device=store.device, seed="tuning", outputs="logits")
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
-    folder = workshop.folder / "recordings" / _digest(repr([[probe.name for probe in rule.probes], shipped, AUTO]))
+    folder = store.folder / "recordings" / _digest(repr([[probe.name for probe in rule.probes], shipped, AUTO]))
 
     def remembered(name: str, work: Callable[[Tensor], T], levels: Tensor) -> T:
         return _remembered(folder / f"{name}.{_digest(levels.numpy().tobytes())}.pt", partial(work, levels))
@@ -152,13 +150,13 @@ def record(workshop: Workshop, which: VictimId | str, rule: Rule, witness: bool)
     if not witness:
         return Tape(str(which), recordings, None, torch.empty(0, 1, 1))
     oracle = Oracle(classifier, "logits")
-    scores = remembered(f"{which}.first", lambda levels: oracle(levels.to(workshop.device) / 255).cpu(), calibration)
+    scores = remembered(f"{which}.first", lambda levels: oracle(levels.to(store.device) / 255).cpu(), calibration)
     examples = remembered("examples", lambda x: Examples.of(_encoders(x.shape[-1]), x, x.device), calibration)
     return Tape(str(which), recordings, examples, oracle.replies(scores[:, None])[:, :, 0])
 
 
-def _small(workshop: Workshop, which: VictimId) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
-    victim, dataset = workshop.victim(which), workshop.dataset(which.dataset)
+def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
+    victim, dataset = store.victim(which), store.dataset(which.dataset)
     split = dataset.tuning
     sets: dict[str, Images] = {
         "calibration": (dataset.calibration[:CALIBRATION], None),
@@ -171,18 +169,19 @@ def _small(workshop: Workshop, which: VictimId) -> tuple[Callable[[Tensor], Tens
         torch.manual_seed(0)
         targets = victim.attack.targets(split.labels, dataset.classes)
         rows = (targets != split.labels).nonzero()[:TRIGGERED, 0]
-        levels = (victim.attack.apply(split.pixels[rows].to(workshop.device) / 255) * 255).round().byte()
+        levels = (victim.attack.apply(split.pixels[rows].to(store.device) / 255) * 255).round().byte()
         sets["triggered"] = Split(levels.cpu(), split.labels[rows]), targets[rows]
     return partial(quick_forward, victim.network), sets
 
 
 def _ask(defense: Defense, rule: Rule, levels: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
     begun = map(defense.begin, levels.split(16 if rule.repairs else 32))
-    cases = [
-        Case.open(inquiry, RepairedViews(views) if rule.repairs else views, rule.probes) for inquiry, views in begun
+    groups = [
+        ProbedImages.open(querier, RepairedViews(views) if rule.repairs else views, rule.probes)
+        for querier, views in begun
     ]
-    found = Findings.joined([case.findings for case in cases])
-    restored = torch.cat([(case.views.restored * 255).round().byte() for case in cases])
+    found = Findings.joined([probed.findings for probed in groups])
+    restored = torch.cat([(probed.views.restored * 255).round().byte() for probed in groups])
     return found.replies.cpu(), {name: values.cpu() for name, values in found.signs.items()}, restored.cpu()
 
 

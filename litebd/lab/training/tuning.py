@@ -24,7 +24,7 @@ from litebd.lab.training.weights import Lesson, fit_evidence, fit_support, fit_t
 from litebd.lab.victims.datasets import PHOTOS
 from litebd.lab.victims.oddities import ODDITIES
 from litebd.lab.victims.real_size import TUNING
-from litebd.lab.victims.workshop import NO_BACKDOOR, VictimId, Workshop
+from litebd.lab.victims.store import NO_BACKDOOR, VictimId, VictimStore
 
 
 def _seeded(dataset: str, attacks: str, **victim: Any) -> list[VictimId]:
@@ -65,7 +65,7 @@ MOST_CA_LOST = {"small": 0.0201, "large": 0.0151}  # there are fewer large victi
 SHARES = (0.01, 0.02, 0.03)
 
 
-def tune(workshop: Workshop, parts: Collection[str], weights_folder: Path, ablation_file: Path) -> None:
+def tune(store: VictimStore, parts: Collection[str], weights_folder: Path, ablation_file: Path) -> None:
     """Refit those parts of VICTIMS. The others stay as they are."""
     ablation = json.loads(ablation_file.read_bytes()) if ablation_file.exists() else {}
     assert LATEST.repairing
@@ -73,7 +73,7 @@ def tune(workshop: Workshop, parts: Collection[str], weights_folder: Path, ablat
     usual, repairing = replace(LATEST), replace(LATEST.repairing)
     for part in (each for each in VICTIMS if each in parts):
         rule, witness = repairing if part == "repairer" else usual, part == "witness"
-        tapes = [record(workshop, which, rule, witness) for which in tqdm(VICTIMS[part], desc="recording")]
+        tapes = [record(store, which, rule, witness) for which in tqdm(VICTIMS[part], desc="recording")]
         for scored in (True, False):
             given = tapes if scored else [tape.labels_only() for tape in tapes]
             heard = _heard(given, weaker=scored) if witness else [(tape, 1.0) for tape in given]

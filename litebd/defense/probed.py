@@ -8,59 +8,59 @@ from torch import Tensor
 
 from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.table import signs_of
-from litebd.defense.inquiry import Inquiry, as_saved
 from litebd.defense.probes.enhance import enhance
 from litebd.defense.probes.table import Probe
 from litebd.defense.probes.views import Views
+from litebd.defense.querier import Querier, as_saved
 from litebd.defense.witness.reading import Reading
 
 Look = Callable[[Tensor, Tensor], Reading]  # the witness: from pixels and the first replies
 
 
 @dataclass(frozen=True)
-class Case:
+class ProbedImages:
     """`scores` are (R, 1 + probes, ...) as the classifier gave them, and `images` holds each probe's (R, C, H, W)."""
 
-    inquiry: Inquiry
+    querier: Querier
     views: Views
     images: tuple[Tensor, ...]
     scores: Tensor
     findings: Findings
 
     @staticmethod
-    def open(inquiry: Inquiry, views: Views, probes: Sequence[Probe] = ()) -> "Case":
+    def open(querier: Querier, views: Views, probes: Sequence[Probe] = ()) -> "ProbedImages":
         """Ask about every image, and in the same pass about these probes of it."""
-        images = _edited(inquiry, views, probes)
-        scores = inquiry.ask_first(*images)
-        findings = Findings(tuple(probes), inquiry.oracle.replies(scores), {})
-        case = Case(inquiry, views, images, scores, findings)
-        return case._with_signs() if probes else case
+        images = _edited(querier, views, probes)
+        scores = querier.ask_first(*images)
+        findings = Findings(tuple(probes), querier.oracle.replies(scores), {})
+        probed = ProbedImages(querier, views, images, scores, findings)
+        return probed._with_signs() if probes else probed
 
-    def asked(self, probes: Sequence[Probe]) -> "Case":
+    def asked(self, probes: Sequence[Probe]) -> "ProbedImages":
         """With the replies to those of the probes that it lacks."""
         if not (probes := [probe for probe in probes if probe not in self.findings.probes]):
             return self
-        images = _edited(self.inquiry, self.views, probes)
-        scores = torch.cat([self.scores, self.inquiry.ask(self.inquiry.everyone, torch.stack(images, 1))], 1)
+        images = _edited(self.querier, self.views, probes)
+        scores = torch.cat([self.scores, self.querier.ask(self.querier.everyone, torch.stack(images, 1))], 1)
         findings = replace(
-            self.findings, probes=(*self.findings.probes, *probes), replies=self.inquiry.oracle.replies(scores)
+            self.findings, probes=(*self.findings.probes, *probes), replies=self.querier.oracle.replies(scores)
         )
         return replace(self, images=(*self.images, *images), scores=scores, findings=findings)._with_signs()
 
-    def seen(self, look: Look, pixels: Tensor) -> "Case":
-        with self.inquiry.stopwatch.timing("witness"):
+    def seen(self, look: Look, pixels: Tensor) -> "ProbedImages":
+        with self.querier.stopwatch.timing("witness"):
             reading = look(pixels, self.findings.replies[:, :, 0])
         for values in (reading.opinion, *reading.signs.values()):
-            self.inquiry.fail_on_nan(values)
+            self.querier.fail_on_nan(values)
         return replace(self, findings=replace(self.findings, readings=(*self.findings.readings, reading)))
 
-    def _with_signs(self) -> "Case":
+    def _with_signs(self) -> "ProbedImages":
         if self.findings.signs:
             return self
-        with self.inquiry.stopwatch.timing("stage 1"):
+        with self.querier.stopwatch.timing("stage 1"):
             signs = signs_of(self.views)
         for values in signs.values():
-            self.inquiry.fail_on_nan(values)
+            self.querier.fail_on_nan(values)
         return replace(self, findings=replace(self.findings, signs=signs))
 
 
@@ -68,9 +68,9 @@ def finished(pixels: Tensor, views: Views) -> Tensor:
     return as_saved(enhance(pixels, views.options.enhance))
 
 
-def _edited(inquiry: Inquiry, views: Views, probes: Sequence[Probe]) -> tuple[Tensor, ...]:
+def _edited(querier: Querier, views: Views, probes: Sequence[Probe]) -> tuple[Tensor, ...]:
     images = []
     for probe in probes:
-        with inquiry.stopwatch.timing(f"stage {probe.stage}"):
+        with querier.stopwatch.timing(f"stage {probe.stage}"):
             images.append(as_saved(probe.edit(views)) if probe.transplant else finished(probe.edit(views), views))
     return tuple(images)

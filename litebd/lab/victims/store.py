@@ -75,7 +75,7 @@ class Victim:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class VictimStore:
     """Where the data is, where the cache is, and how long to train."""
 
     data: Path | None = None
@@ -85,7 +85,7 @@ class Workshop:
     max_steps: int = 300
     pretrained: bool = True
 
-    @cache  # noqa: B019 - a process has one workshop
+    @cache  # noqa: B019 - a process has one store
     def dataset(self, name: str) -> Dataset:
         source = f"{zlib.crc32(bytes(self.data.resolve())):08x}" if self.data else "downloaded"
         return load_dataset(name, self.data, self.folder / "data" / source)

@@ -17,7 +17,7 @@ from litebd.lab.experiments.memo import Memo
 from litebd.lab.victims.attacks import LARGE, TARGET
 from litebd.lab.victims.datasets import Split
 from litebd.lab.victims.oddities import as_seen_by
-from litebd.lab.victims.workshop import VictimId, Workshop
+from litebd.lab.victims.store import VictimId, VictimStore
 from litebd.speedups.rewriting import for_inference
 
 CALIBRATION_IMAGES = 600
@@ -46,13 +46,13 @@ class Protocol:
         }[sample]
 
 
-class Arena:
+class Scenario:
     """Runs every defense as a user would, which is what a timing needs."""
 
-    def __init__(self, workshop: Workshop, which: VictimId, protocol: Protocol) -> None:
-        self.workshop, self.which, self.protocol = workshop, which, protocol
-        self.victim, self.dataset = workshop.victim(which), workshop.dataset(which.dataset)
-        self.classifier = for_inference(self.victim.network, self.dataset.report.pixels[:1].to(workshop.device) / 255)
+    def __init__(self, store: VictimStore, which: VictimId, protocol: Protocol) -> None:
+        self.store, self.which, self.protocol = store, which, protocol
+        self.victim, self.dataset = store.victim(which), store.dataset(which.dataset)
+        self.classifier = for_inference(self.victim.network, self.dataset.report.pixels[:1].to(store.device) / 255)
         self._calibrations: dict[str, Calibration] = {}
 
     @property
@@ -75,7 +75,7 @@ class Arena:
         most = max(self.protocol.triggered, self.protocol.slow, self.protocol.diffused)
         rows = (targets != split.labels).nonzero()[:most, 0]
         torch.manual_seed(0)
-        pixels = attack.apply(split.pixels[rows].to(self.workshop.device) / 255)
+        pixels = attack.apply(split.pixels[rows].to(self.store.device) / 255)
         return Split((pixels * 255).round().byte().cpu(), split.labels[rows]), targets[rows]
 
     def upscaler(self, name: str) -> Upscaler:
@@ -85,7 +85,7 @@ class Arena:
         return diffusion.purify(method, pixels)
 
     def defense(self, upscaler: Upscaler | str = "compact", seed: str = "report", **options: Any) -> Defense:
-        defense = Defense(self.classifier, device=self.workshop.device, seed=seed, **options)
+        defense = Defense(self.classifier, device=self.store.device, seed=seed, **options)
         defense.upscaler = self.upscaler(upscaler) if isinstance(upscaler, str) else upscaler
         return defense
 
@@ -104,11 +104,11 @@ class Arena:
         return {"realesrgan": self.protocol.realesrgan, "swinir": self.protocol.swinir}.get(upscaler, upscaler)
 
 
-class RememberingArena(Arena):
+class RememberingScenario(Scenario):
     """Defenses that ask a network the same question pay for it once."""
 
-    def __init__(self, workshop: Workshop, which: VictimId, protocol: Protocol) -> None:
-        super().__init__(workshop, which, protocol)
+    def __init__(self, store: VictimStore, which: VictimId, protocol: Protocol) -> None:
+        super().__init__(store, which, protocol)
         self.classifier = Memo(self.classifier)
         self._compact = _remembering.__wrapped__("compact")  # its many outputs go when this victim does
 
@@ -119,7 +119,7 @@ class RememberingArena(Arena):
         return _remembering_encoders(self.which.dataset, side)
 
     def diffused(self, method: str, pixels: Tensor) -> Tensor:
-        return diffusion.stored(self.workshop.folder / "diffusion", method, pixels)
+        return diffusion.stored(self.store.folder / "diffusion", method, pixels)
 
 
 _loaded = cache(load_upscaler)

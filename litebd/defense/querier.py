@@ -47,7 +47,7 @@ def as_saved(pixels: Tensor) -> Tensor:
     return pixels.clamp(0, 1).mul_(255).round_().div_(255)
 
 
-class Inquiry:
+class Querier:
     """Counts a rule's queries, which begin with `ask_first`, and records what it accepts.
 
     If `rough`, probes go to the oracle's twin.
@@ -71,8 +71,8 @@ class Inquiry:
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         return {name: value for name, value in tensors.items() if name not in ("pixels", "everyone")}
 
-    def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> "Inquiry":
-        """An inquiry of some of the images alone, from their rows of the records and their "pixels"."""
+    def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> "Querier":
+        """An querier of some of the images alone, from their rows of the records and their "pixels"."""
         part = copy.copy(self)
         vars(part).update(records, stopwatch=stopwatch)
         part.everyone = torch.arange(len(part.pixels), device=part.pixels.device)
