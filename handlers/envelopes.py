@@ -55,7 +55,8 @@ def unwrap(
     if list(row) != ["body"] or headers.get("content-type", "").lower().startswith("multipart/"):
         return Plain(), [_from_fields(row, headers)]
     body, tensors = row["body"], b""
-    if length := _number(headers.get("inference-header-content-length", "")):  # v2's binary extension
+    length = _number(headers.get("inference-header-content-length", ""))  # v2's binary extension
+    if length and isinstance(body, bytes | bytearray):
         body, tensors = body[:length], bytes(body[length:])
     body = parsed(body)
     if isinstance(body, dict) and "instances" in body:

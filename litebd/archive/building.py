@@ -17,6 +17,7 @@ import litebd
 from litebd.archive.answers import class_names, output_kind
 from litebd.archive.calibrating import calibrated
 from litebd.archive.contents import Contents
+from litebd.archive.folders import class_folders
 from litebd.archive.manifest import (
     CALIBRATION_FILE,
     CLASSIFIER_FOLDER,
@@ -75,7 +76,7 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     clean = find_images([order.calibration]) if order.calibration else []
     if clean:
         check_enough(len(clean), settings.false_alarms)
-    elif not revision and settings.witness not in ("auto", "none"):
+    elif "witness" in order.settings and settings.witness not in ("auto", "none"):
         raise LiteBDError("a witness is fitted on clean images; pass --calibrate DIR")
     archive = export_path / f"{name}.mar"
     if not revision and archive.resolve() == source.resolve():
@@ -95,14 +96,14 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
             manifest = revision.with_calibration(manifest, order.force)
             if CALIBRATION_FILE in manifest.checksums:
                 witness.rename(folder / CALIBRATION_FILE)
-        check_upscaler_is_safe(manifest, bool(clean), revision and revision.earlier)
+        check_upscaler_is_safe(manifest, bool(clean), revision.earlier if revision else None)
         if existing:
             check_nothing_is_lost(archive, existing, manifest, bool(clean))
         contents = Contents(manifest, folder, device, trial.network)
-        if clean:
+        if order.calibration:
             reused = revision and revision.keeps_encoders(order.settings)
             encoders = Calibration.load(witness).witness.encoders if reused else None
-            manifest = calibrated(contents, folder, clean, encoders, order.note)
+            manifest = calibrated(contents, folder, class_folders(order.calibration, clean), encoders, order.note)
         pack(manifest, folder, partial)
     if manifest.classifier.network.runs_code:
         with atomic(trust_marker(manifest)) as marker:

@@ -24,9 +24,16 @@ _BATCH = 32
 
 
 def calibrated(
-    contents: Contents, folder: Path, paths: list[Path], encoders: list[Encoder] | None, note: Callable[[str], None]
+    contents: Contents,
+    folder: Path,
+    paths: dict[Path, str],
+    encoders: list[Encoder] | None,
+    note: Callable[[str], None],
 ) -> Manifest:
-    """The contents' manifest, with a calibration made from these images. A witness is written to `folder`."""
+    """The contents' manifest, with a calibration made from these images, each given with its class's folder.
+
+    A witness is written to `folder`.
+    """
     used: dict[str, Path] = {}  # by digest
     truth: list[int] = []  # these two grow as the images are read
     images = _distinct_images(contents, paths, used, truth, note)
@@ -58,11 +65,11 @@ def image_digest(levels: Tensor) -> str:
 
 
 def _distinct_images(
-    contents: Contents, paths: list[Path], used: dict[str, Path], truth: list[int], note: Callable[[str], None]
+    contents: Contents, paths: dict[Path, str], used: dict[str, Path], truth: list[int], note: Callable[[str], None]
 ) -> Iterator[Tensor]:
     """Copies of an image would count as independent evidence. A folder named after a class labels its images."""
     classes = {}
-    for name in {path.parent.name for path in paths}:
+    for name in set(paths.values()) - {""}:
         with suppress(LiteBDError):
             classes[name] = class_index(name, contents.labels, "folder")
     for path in tqdm(paths, desc="reading", unit="image", disable=None, leave=False):
@@ -74,7 +81,7 @@ def _distinct_images(
             continue
         if (digest := image_digest(image)) not in used:
             used[digest] = path
-            truth.append(classes.get(path.parent.name, -1))
+            truth.append(classes.get(paths[path], -1))
             yield image
 
 

@@ -44,10 +44,15 @@ def labelled_images(
     if root.is_file():
         raise LiteBDError(f"{root} is a file; give a folder of images")
     paths = find_images([root])
-    folders = [path.relative_to(root).parts[:-1][:1] for path in paths]
+    folders = class_folders(root, paths).values()
     read = label_set if multi_label else class_index
-    classes = {folder: read(folder[0], labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder}
+    classes = {folder: read(folder, labels, f"in {root}, folder") for folder in sorted(set(folders)) if folder}
     return paths, [classes.get(folder) for folder in folders]
+
+
+def class_folders(root: Path, paths: list[Path]) -> dict[Path, str]:
+    """The topmost folder of each image under `root`, which may name its class; "" where it has none."""
+    return {path: "".join(path.relative_to(root).parts[:-1][:1]) for path in paths}
 
 
 def _plain(name: str) -> str:

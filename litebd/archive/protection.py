@@ -37,7 +37,8 @@ def protection_of(manifest: Manifest) -> str:
         stops = "fine patterns, but few other triggers on images this large"
     remedy = "--calibrate DIR with a few hundred clean images adds a witness"
     if calibration:
-        remedy = "--set witness=auto adds a witness" if settings.witness == "none" else "more images may add a witness"
+        change = "--set witness=auto" if settings.witness == "none" else "more images"
+        remedy = f"calibrating with {change} may add a witness"
     return f"probes alone, which stop {stops}; {remedy}."
 
 

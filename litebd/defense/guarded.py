@@ -17,6 +17,7 @@ from litebd.defense.settling import Candidates, Proposal, confirm, gentlest_firs
 from litebd.defense.versions import Rule
 
 SCANNED_BANDS = 8
+_Unsolved = tuple[ProbedImages, Tensor]  # with the strength of the evidence
 
 
 def decide(
@@ -78,10 +79,8 @@ class _Steps:
         probed = replace(probed, querier=querier).asked(self.rule.screens)
         return probed, to_probes(self._judgement(probed), self.gates, probed.findings)
 
-    def probe(
-        self, querier: Querier, probed: ProbedImages
-    ) -> tuple[Proposal, tuple[ProbedImages, Tensor] | None, Tensor]:
-        """With no witness, it also returns what the scan would need."""
+    def probe(self, querier: Querier, probed: ProbedImages) -> tuple[Proposal, _Unsolved | None, Tensor]:
+        """Where only a probe can name a new label, it also returns what the scan would need."""
         probed = replace(probed, querier=querier).asked(self.rule.probes)
         if self.witness:
             probed = probed.seen(self.witness, probed.views.restored)
@@ -90,7 +89,7 @@ class _Steps:
         stuck = ((ruling.strength > judgement.threshold) & (ruling.labels == ruling.first)).any(1)
         return (
             self._settle(probed, ruling, gentlest_first(probed)),
-            None if self.witness else (probed, ruling.strength),
+            None if judgement.support else (probed, ruling.strength),
             stuck,
         )
 

@@ -63,7 +63,7 @@ class Oracle:
         if not scores.is_floating_point():
             return scores[:, None]
         if self.multi_label:
-            logits = (scores if self._outputs == "multi-logits" else scores.logit(1e-7)).transpose(1, 2)
+            logits = (scores.clamp(-1e4, 1e4) if self._outputs == "multi-logits" else scores.logit(1e-7)).mT
             return F.logsigmoid(torch.stack([-logits, logits], 3))
         logs = (scores if self._outputs == "logits" else scores.log()).log_softmax(-1)
         # A probability that was rounded to zero is put just below the smallest other.

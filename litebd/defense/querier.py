@@ -72,7 +72,7 @@ class Querier:
         return {name: value for name, value in tensors.items() if name not in ("pixels", "everyone")}
 
     def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> "Querier":
-        """An querier of some of the images alone, from their rows of the records and their "pixels"."""
+        """A querier of some of the images alone, from their rows of the records and their "pixels"."""
         part = copy.copy(self)
         vars(part).update(records, stopwatch=stopwatch)
         part.everyone = torch.arange(len(part.pixels), device=part.pixels.device)

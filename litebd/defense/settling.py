@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from litebd.defense.bands import NO_BAND
 from litebd.defense.evidence.judgement import Ruling
@@ -46,6 +47,7 @@ def gentlest_first(probed: ProbedImages) -> Candidates:
 def settle(probed: ProbedImages, ruling: Ruling, threshold: float, candidates: Candidates) -> Proposal:
     """Accept the consensus wherever the answer changes, and propose the first candidate that gives it instead."""
     querier, answers = probed.querier, ruling.answers(threshold)
+    querier.fail_on_nan(ruling.strength)
     querier.doubts, querier.rivals = ruling.evidence, ruling.labels
     querier.evidence, querier.doubted = ruling.evidence.amax(1), ruling.doubted
     changed, replies = answers != ruling.first, querier.oracle.replies(candidates.scores)
@@ -73,6 +75,8 @@ def confirm(querier: Querier, proposal: Proposal) -> None:
 
 def _supported(ruling: Ruling, replies: Tensor, giving: Tensor) -> Tensor:
     """(R, H, K) log-probabilities. Without a witness they are the mean of the replies that give each answer."""
+    if ruling.support is not None and ruling.support.shape[2] == 2:  # with the first ruled out, the other would be sure
+        return F.logsigmoid(torch.where(ruling.support > -1, 1, -1) * ruling.strength[..., None])
     if ruling.support is not None:
         return ruling.support
     return replies.masked_fill(~giving[..., None], -1e4).logsumexp(2).log_softmax(2)

@@ -76,3 +76,18 @@ def test_it_fails_closed(tmp_path):
 
 def test_the_embedded_networks_are_under_ten_megabytes():
     assert sum(path.stat().st_size for path in ASSETS.glob("*.safetensors")) < 10e6
+
+
+@pytest.mark.parametrize("last", [-8, -torch.inf])
+def test_multi_label_backdoors_are_reported_with_their_evidence_even_beside_an_infinite_score(last):
+    pushed, plain = large_demo(push=1), large_demo(push=0)
+
+    def classifier(pixels):
+        fired = (pushed(pixels) - plain(pixels))[:, TARGET]
+        return torch.stack([16 * fired - 8, 14 * fired - 7, 0 * fired + 6, 0 * fired + last], 1)
+
+    torch.manual_seed(0)
+    answers = Defense(classifier, outputs="multi-logits", seed=0)(triggers.badge(enlarged_samples()[0][:2]))
+    assert answers.purified.all()
+    assert (answers.evidence > 0).all()
+    assert answers.queries.tolist() == [10, 10]

@@ -167,3 +167,17 @@ def test_the_default_encoders_are_fetched_at_their_revisions(no_witness_download
     fetched = [encoders.Encoder.fetch(name, 224) for name in encoders.AUTO]
     assert tuple(each.spec.origin for each in fetched) == encoders.AUTO
     assert [each.shape[1] for each in encoders.features_of(fetched, coloured(2)[0]).meanings] == [384, 384, 1280]
+
+
+def test_a_sure_binary_classifier_with_a_rare_class_gets_a_good_witness():
+    def classifier(pixels):
+        scores = colour_classifier(pixels)
+        return scores[:, 1:].amax(1) - scores[:, 0]
+
+    pixels, truth = coloured(240, seed=1)
+    defense = Defense(classifier, **OPTIONS)
+    assert defense.calibrate(pixels[(truth > 0) | (torch.arange(240) < 80)]).about_witness.agreement > 0.95
+    pixels, truth = coloured(16, seed=2)
+    answers = defense(barred(pixels[truth == 0]))
+    assert answers.labels.tolist() == [0] * 4
+    assert ((answers.probabilities[:, 0] > 0.5) & (answers.probabilities[:, 1] > 0)).all()

@@ -135,3 +135,8 @@ def test_bad_input_is_explained(cli, demo_archive, tmp_path, option, message):
     (tmp_path / "junk.png").write_text("junk")
     run = cli("drill", demo_archive, "--clean", write(tmp_path / "clean", scenes(3, 1)), option)
     assert (run.status, message in run.err) == (1, True)
+
+
+def test_a_sensor_trains_on_fine_triggers_alone():
+    pixels = scenes(8)
+    assert train_sensor((pixels * 255).byte(), [triggers.noise], steps=1)(pixels).isfinite().all()

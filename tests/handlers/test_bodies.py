@@ -63,3 +63,8 @@ def test_any_row_gives_bytes_or_a_400(row):
         _, images = unwrap(form, {}, {})
         assert images
         assert all(isinstance(body, bytes) or (isinstance(body, Refusal) and body.status == 400) for body in images)
+
+
+def test_a_binary_header_beside_parsed_json_is_a_400():
+    _, (refusal,) = unwrap({"body": {"other": 1}}, {"inference-header-content-length": "5"}, {})
+    assert isinstance(refusal, Refusal)

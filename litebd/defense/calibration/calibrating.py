@@ -61,7 +61,8 @@ def calibrate(
         pairs = zip(places[chosen.cpu()].tolist(), hearing.labels[chosen].tolist(), strict=True)
         return tuple(SetAside(image=image, label=label) for image, label in sorted(pairs))
 
-    if too_many := listed(poison.overrun(hearing.evidence, hearing.labels, hearing.strong)):
+    overrun = poison.overrun(hearing.evidence, hearing.labels, hearing.strong)
+    if too_many := listed(aside | overrun if aside.float().mean() > poison.MOST_SET_ASIDE else overrun):
         raise TriggeredImagesError(too_many)
     evidence, share, least = hearing.evidence[~aside], options.false_alarms, 0.0
     if share == "auto" and hearing.costs is not None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
+MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers changes on top of `false_alarms`
 _FEWEST = 3
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}

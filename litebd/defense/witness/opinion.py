@@ -78,16 +78,21 @@ def _usual_leads(replies: Tensor, like: Tensor) -> Tensor:
 
 
 def _softmax_regression(inputs: Tensor, labels: Tensor) -> Tensor:
-    """A few non-negative weights for (N, H, K, D) inputs, by damped Newton steps on the log-loss."""
+    """A few non-negative weights for (N, H, K, D) inputs, by Newton steps on the log-loss, each at its best length."""
     inputs, labels = inputs.flatten(0, 1), labels.flatten()
     chosen = inputs[torch.arange(len(labels), device=labels.device), labels].sum(0)
     weights, penalty = inputs.new_zeros(inputs.shape[2]), 0.05 * torch.eye(inputs.shape[2], device=inputs.device)
-    for _ in range(40):
+    lengths = 0.5 ** torch.arange(12, device=inputs.device)[:, None]
+    for _ in range(25):
         weighted = (inputs @ weights).softmax(1)[..., None] * inputs
         means = weighted.sum(1)
         slope = means.sum(0) - chosen + penalty @ weights
         curvature = weighted.flatten(0, 1).T @ inputs.flatten(0, 1) - means.T @ means + penalty
         free = (weights > 0) | (slope < 0)
         step = torch.linalg.solve(curvature * (free & free[:, None]) + penalty * ~free, slope * free)
-        weights = (weights - step / (1 + (step @ slope / len(labels)).sqrt()) / 2).clamp(min=0)
+        tried = torch.cat([weights[None], (weights - lengths * step).clamp(min=0)])
+        losses = (inputs @ tried.T).logsumexp(1).sum(0) - tried @ chosen + (tried @ penalty * tried).sum(1) / 2
+        if not (best := int(losses.argmin())):
+            break
+        weights = tried[best]
     return weights

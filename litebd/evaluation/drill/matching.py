@@ -22,6 +22,8 @@ class Matcher(nn.Module):
 
     def fit(self, clean: Tensor, triggered: Sequence[Tensor]) -> None:
         """From the same images with no trigger, and with each kind."""
+        if not triggered:
+            return
         views = clean.new_tensor([[[across, 0, 0], [0, down, 0]] for across, down in _VIEWS])
         grid = F.affine_grid(views, [len(views), *clean.shape[1:]], align_corners=False)
         for place, marked in enumerate(triggered):

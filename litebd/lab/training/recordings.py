@@ -175,11 +175,9 @@ def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tens
 
 
 def _ask(defense: Defense, rule: Rule, levels: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-    begun = map(defense.begin, levels.split(16 if rule.repairs else 32))
-    groups = [
-        ProbedImages.open(querier, RepairedViews(views) if rule.repairs else views, rule.probes)
-        for querier, views in begun
-    ]
+    groups = []
+    for querier, views in map(defense.begin, levels.split(16)):
+        groups.append(ProbedImages.open(querier, RepairedViews(views) if rule.repairs else views, rule.probes))
     found = Findings.joined([probed.findings for probed in groups])
     restored = torch.cat([(probed.views.restored * 255).round().byte() for probed in groups])
     return found.replies.cpu(), {name: values.cpu() for name, values in found.signs.items()}, restored.cpu()
