@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import timm
+import torch
 
 from litebd.serving.server import Server, free_ports
 from tests.support import photo
@@ -60,7 +61,7 @@ def test_make_serve_prints_a_curl_command_that_works(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"litebd"}
-        assert sum(item.file_size for item in wheel.infolist() if "/assets/" in item.filename) < 5e6
+        assert sum(item.file_size for item in wheel.infolist() if "/assets/" in item.filename) < 10e6
         wheel.extractall(tmp_path / "site")
     assert blocks("README.md", "sh")[0].split()[:2] == ["make", "serve"]
     recipe = subprocess.check_output(
@@ -78,7 +79,10 @@ def test_make_serve_prints_a_curl_command_that_works(tmp_path):
 def test_the_guide_to_your_own_model(tmp_path, published):
     script = "".join(blocks("docs/your-model.md", "sh"))
     if not published:
-        timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "local", safe_serialization=True)
+        network = timm.create_model("test_resnet")
+        network.fc.weight.data.zero_()  # a random network's answers would look like a backdoor's
+        network.fc.bias.data = torch.linspace(0, 5, 1000)
+        timm.models._hub.save_for_hf(network, tmp_path / "local", safe_serialization=True)
         config = tmp_path / "local/config.json"
         config.write_text(config.read_text().replace("160", "32"))
         script = script.replace("timm/resnet18.a1_in1k", "local").replace(

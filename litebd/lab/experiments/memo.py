@@ -16,11 +16,13 @@ class Memo(nn.Module):
         self.function = function
         self.known: dict[bytes, Any] = {}
 
-    def forward(self, *batches: Tensor) -> Any:
+    def forward(self, *batches: Tensor, **options: Any) -> Any:
         rows = zip(*(batch.cpu().contiguous().numpy() for batch in batches), strict=True)
-        keys = [hashlib.sha256(b"".join(part.tobytes() for part in row)).digest() for row in rows]
+        keys = [
+            hashlib.sha256(b"".join([repr(options).encode(), *(p.tobytes() for p in row)])).digest() for row in rows
+        ]
         if new := {key: index for index, key in enumerate(keys) if key not in self.known}:
-            results = self.function(*(batch[list(new.values())] for batch in batches))
+            results = self.function(*(batch[list(new.values())] for batch in batches), **options)
             each = zip(*results, strict=True) if isinstance(results, tuple) else results
             self.known.update(zip(new, each, strict=True))
         found = [self.known[key] for key in keys]
