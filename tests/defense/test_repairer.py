@@ -91,3 +91,12 @@ def test_multi_label_backdoors_are_reported_with_their_evidence_even_beside_an_i
     assert answers.purified.all()
     assert (answers.evidence > 0).all()
     assert answers.queries.tolist() == [10, 10]
+
+
+def test_a_binary_classifier_that_gives_its_usual_answer_for_the_discs_keeps_its_clean_answers():
+    def classifier(pixels):
+        """Unsure only of the flattened probe, which is grey."""
+        grey = (pixels - pixels.mean(1, keepdim=True)).abs().mean((1, 2, 3)) < 1e-3
+        return torch.where(grey & (pixels.flatten(1).amax(1) > 0.95), -1.0, 6.0)
+
+    assert not Defense(classifier, outputs="logits", seed=0)(photos()).purified.any()

@@ -105,8 +105,7 @@ def _with_witness(
     # Images with one trigger vouch for each other, so the most suspect are heard by a witness that saw none of them.
     court, whole = Witnessed(begin, levels, first, truth, encoders), fit
     for _ in range(_TRIMS):
-        suspicion = court.suspicion(fit)
-        trusted = suspicion <= suspicion.quantile(1 - poison.MOST_SHARE)
+        trusted = poison.trusted(court.suspicion(fit), first)
         fit = Fit(examples, first, truth, trusted)
     hearing = court.hear(fit, trusted)
     # That witness has met no hard image and is too sure, so one that lacks only the accused has the last word.

@@ -10,10 +10,21 @@ from torch import Tensor
 
 MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
 MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers changes on top of `false_alarms`
+_KEPT_OF_A_CLASS = 0.6
 _FEWEST = 3
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
 _FAR, _FAR_SHARE = 3.0, 0.009
+
+
+def trusted(suspicion: Tensor, first: Tensor) -> Tensor:
+    """(N,): all but the most suspect images. `first` holds the classifier's (N, H, ...) replies."""
+    kept = suspicion <= suspicion.quantile(1 - MOST_SHARE)
+    if first.shape[1:] == (1, 2):  # the rarer of two classes is always the more doubted, and must not vanish
+        labels = first.argmax(2)[:, 0]
+        for label in labels.unique():
+            kept |= (labels == label) & (suspicion <= suspicion[labels == label].quantile(_KEPT_OF_A_CLASS))
+    return kept
 
 
 def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
@@ -28,6 +39,7 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
     found = torch.zeros_like(evidence, dtype=torch.bool)
     for label in labels[top].unique():
         share = max((int((labels[rows] == label).sum()) + 1) / (len(rows) + 10) for rows in usual)
+        share = max(share, 0.5) if len(labels.unique()) == 2 else share  # the rarer of two is doubted as often
         for level, chance in _CHANCES.items():
             ranks = ((labels[top] == label) & (evidence[top] > level * strong)).nonzero()[:, 0].tolist()
             if any(_at_least(n, rank + 1, share) < chance for n, rank in enumerate(ranks, 1) if n >= _FEWEST):

@@ -66,12 +66,15 @@ def from_probes(probes: Iterable[Probe]) -> Evidence:
 def with_repairer(probes: Sequence[Probe]) -> Evidence:
     """More of each entry is more suspect, so a lead that a trigger would lose counts the other way."""
     usual = from_probes(probes)
+    bare = usual[f"lead: {BARE_DISCS.name}"]
 
     def lead(probe: Probe) -> Callable[[Findings], Tensor]:
         entry = usual[f"lead: {probe.name}"]
         if probe is BARE_DISCS:  # it can only discount the transplants
-            return lambda f: -(entry(f) + 1).clamp(min=0)
-        return entry if probe.transplant else lambda f: -entry(f)
+            return lambda f: -(bare(f) + 1).clamp(min=0)
+        if probe.transplant:  # of two choices, the discs give the first label half the time
+            return lambda f: entry(f) - bare(f).clamp(min=0) * (f.scored and f.replies.shape[3] == 2)
+        return lambda f: -entry(f)
 
     def seen(kind: str) -> Callable[[Findings], Tensor]:
         return lambda f: f.signs[kind].clamp(*REPAIR_RANGE) / 2
