@@ -22,9 +22,9 @@ def trade_off(tables: Tables) -> Figure:
     for name, marker in zip(others, "X*so^DvPdph<>", strict=True):
         if found := tables.get("cifar10", attacks.PAPER, name):
             axes.plot(found.ca_lost, found.asr, marker, label=tables.title(name).replace("`", ""))
-    axes.set(title="CIFAR-10, mean over the ten attacks: lower left is better", yscale="log", ylim=(0.004, 1.1))
+    axes.set(title="CIFAR-10, mean over the ten attacks: lower left is better", yscale="log", ylim=(0.0015, 1.1))
     axes.set(xlabel="points of clean accuracy lost", ylabel="attack success rate", xlim=(-4, None))
-    axes.set_yticks(ticks := (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1), map(str, ticks))
+    axes.set_yticks(ticks := (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1), map(str, ticks))
     axes.grid(alpha=0.3)
     figure.legend(fontsize=8, loc="outside right center")
     return figure
