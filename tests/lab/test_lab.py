@@ -77,13 +77,13 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
         "--dataset cifar10 --defense none guarded shrinkpad zip",
         "--dataset cifar10 --attack badnets --experiment table-1 table-3 table-4 swinir diffusion retries labels-only",
         "--experiment figure-1 figure-4 --attack badnets",
-        "--dataset fashion-mnist photos --attack lira patch --defense guarded",
+        "--dataset fashion-mnist photos --attack lira blend --defense guarded",
         "--experiment unseen adaptive --defense guarded paper",
     ):
         assert reproduce(selection).status == 0
 
     records = read_results(tmp_path / "docs")
-    assert {record.attack for record in records.values()} == {*ATTACKS, *ODDITIES, "clean", "patch"} - set(PLANTED)
+    assert {record.attack for record in records.values()} == {*ATTACKS, *ODDITIES, "clean"} - set(PLANTED)
     assert {record.architecture for record in records.values()} > set(plan.ARCHITECTURES)
     unscored = set(DEFENSES) - {record.defense for record in records.values()}
     assert unscored == {f"calibrated-{share}" for share in CURVE}

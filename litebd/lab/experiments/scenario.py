@@ -14,7 +14,7 @@ from litebd.defense.probes.upscalers import Upscaler, load_upscaler
 from litebd.defense.witness.encoders import AUTO, Encoder
 from litebd.lab.experiments import diffusion
 from litebd.lab.experiments.memo import Memo
-from litebd.lab.victims.attacks import LARGE, TARGET
+from litebd.lab.victims.attacks import LARGE, PLANTED, TARGET
 from litebd.lab.victims.datasets import Split
 from litebd.lab.victims.oddities import as_seen_by
 from litebd.lab.victims.store import VictimId, VictimStore
@@ -69,7 +69,7 @@ class Scenario:
     @torch.no_grad()
     def triggered(self, trigger: str) -> tuple[Split, Tensor]:
         """Triggered copies of the images that are not of their target's class."""
-        attack = LARGE.get(trigger, self.victim.attack)
+        attack = LARGE[trigger] if self.which.attack in PLANTED else self.victim.attack
         assert attack is not None
         split, targets = self.clean()
         most = max(self.protocol.triggered, self.protocol.slow, self.protocol.diffused)
