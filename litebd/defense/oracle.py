@@ -12,6 +12,7 @@ from litebd.defense.options import Outputs
 from litebd.errors import DefenseError
 
 _CPU_ROWS = 2**11
+_SUREST = 20  # a sigmoid has long saturated; one larger logit would dwarf every other label's evidence
 _GPU_PIXELS = 2**22
 
 
@@ -63,7 +64,7 @@ class Oracle:
         if not scores.is_floating_point():
             return scores[:, None]
         if self.multi_label:
-            logits = (scores.clamp(-1e4, 1e4) if self._outputs == "multi-logits" else scores.logit(1e-7)).mT
+            logits = (scores.clamp(-_SUREST, _SUREST) if self._outputs == "multi-logits" else scores.logit(1e-7)).mT
             return F.logsigmoid(torch.stack([-logits, logits], 3))
         logs = (scores if self._outputs == "logits" else scores.log()).log_softmax(-1)
         # A probability that was rounded to zero is put just below the smallest other.
