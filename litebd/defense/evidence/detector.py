@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,9 +12,8 @@ from litebd.defense.probes.compact import convolution
 from litebd.defense.probes.downloads import network_file
 from litebd.defense.probes.edits import THUMBNAIL, is_large
 from litebd.defense.probes.enhance import local_mean
-from litebd.errors import LiteBDError
+from litebd.defense.trained import load_trained
 from litebd.speedups.precision import tf32
-from litebd.speedups.rewriting import for_inference
 
 KINDS = ("patch", "overlay", "stripes", "noise", "jitter", "strokes", "tint")
 _CHUNK = 128
@@ -49,12 +47,7 @@ class Detector:
     """
 
     def __init__(self, path: Path) -> None:
-        network = DetectorNetwork()
-        try:
-            network.load_state_dict(load_file(path))
-        except Exception as error:  # the reader and the loader have errors of their own
-            raise LiteBDError(f"{path} is not a detector that `litebd lab train-detector` wrote") from error
-        self._network = for_inference(network, torch.full((1, 3, 8, 8), 0.5))
+        self._network = load_trained(DetectorNetwork(), path, "detector", side=8)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         network = beside(self._network, pixels)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,9 +11,8 @@ from litebd.defense.placement import beside
 from litebd.defense.probes.compact import convolution
 from litebd.defense.probes.downloads import network_file
 from litebd.defense.probes.enhance import local_mean
-from litebd.errors import LiteBDError
+from litebd.defense.trained import load_trained
 from litebd.speedups.precision import tf32
-from litebd.speedups.rewriting import for_inference
 
 SIDE = 96  # every image is resized to this, so sizes are shares of the image and frequencies are cycles an image
 KINDS = ("region", "overlay", "waves", "strokes", "tint")
@@ -83,12 +81,7 @@ class Repairer:
     """Maps (N, 1 or 3, H, W) pixels in 0-1 to a Repair."""
 
     def __init__(self, path: Path) -> None:
-        network = RepairerNetwork()
-        try:
-            network.load_state_dict(load_file(path))
-        except Exception as error:  # the reader and the loader have errors of their own
-            raise LiteBDError(f"{path} is not a repairer that `litebd lab train-repairer` wrote") from error
-        self._network = for_inference(network, torch.full((1, 3, SIDE, SIDE), 0.5))
+        self._network = load_trained(RepairerNetwork(), path, "repairer", SIDE)
 
     def __call__(self, pixels: Tensor) -> Repair:
         network = beside(self._network, pixels)

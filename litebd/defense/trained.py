@@ -1,0 +1,19 @@
+"""Load the detector's or the repairer's weights."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from litebd.errors import LiteBDError
+from litebd.speedups.rewriting import for_inference
+
+
+def load_trained(network: nn.Module, path: Path, setting: str, side: int) -> nn.Module:
+    """Ready for inference. The rewrite is checked on an image of that side."""
+    try:
+        network.load_state_dict(load_file(path))
+    except Exception as error:  # the reader and the loader have errors of their own
+        raise LiteBDError(f"{path} is not a {setting} that `litebd lab train-{setting}` wrote") from error
+    return for_inference(network, torch.full((1, 3, side, side), 0.5))
