@@ -33,8 +33,9 @@ serve: $(INSTALLED) java
 stop: $(INSTALLED)
 	@$(BIN)/litebd stop
 
+# The networks are small, so two processes of one thread are quicker than one of two.
 test: install java
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-hub: install java
 	$(BIN)/pytest -m hub $(ARGS)

@@ -15,7 +15,7 @@ COPY litebd /src/litebd
 COPY handlers /src/handlers
 COPY deploy /src/deploy
 COPY loadtest/locustfile.py /src/loadtest/
-RUN pip install --no-cache-dir "/src[onnx,transformers]"
+RUN pip install --no-cache-dir "/src[onnx]"
 
 ARG ARCHIVE=model_store/demo.mar
 ARG NAME=model

@@ -10,12 +10,19 @@ if TYPE_CHECKING:
     from litebd.defense.defense import Defense
     from litebd.defense.options import Options
     from litebd.defense.querier import Answers
+    from litebd.defense.witness.names import NameWitness
 
-__all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "Options"]
+__all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "NameWitness", "Options"]
 __version__ = "0.3.0"
 
 # Imported on first use: torch takes seconds, and `--help` must not wait.
-_MODULES = {"Answers": "querier", "Calibration": "calibration", "Defense": "defense", "Options": "options"}
+_MODULES = {
+    "Answers": "querier",
+    "Calibration": "calibration",
+    "Defense": "defense",
+    "NameWitness": "witness.names",
+    "Options": "options",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 from litebd.errors import LiteBDError
 
 EXTRAS = {
-    "transformers": "transformers",
     "onnx": "onnx",
     "onnxruntime": "onnx",
     "matplotlib": "lab",

@@ -6,9 +6,13 @@ import timm
 import torch
 from hypothesis import settings
 from timm.models._hub import save_for_hf
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import SiglipConfig, SiglipModel
 
 from litebd.cli.main import main
-from litebd.defense.witness import encoders
+from litebd.defense.witness import encoders, siglip
 from loadtest.reference import rrdbnet
 from tests.support import build_demo, serving
 
@@ -34,12 +38,30 @@ def encoder_folders(tmp_path_factory):
     return folders
 
 
+@pytest.fixture(scope="session")
+def siglip_folder(tmp_path_factory):
+    """A small SigLIP with random weights, as the hub keeps it."""
+    folder, tower = tmp_path_factory.mktemp("siglip"), {"hidden_size": 32, "intermediate_size": 128}
+    tower |= {"num_hidden_layers": 2, "num_attention_heads": 2}
+    words = ["<unk>", "</s>", "a", "photo", "of", "apple", "frog", "whale", "banana"]
+    text = tower | {"vocab_size": len(words), "bos_token_id": None, "eos_token_id": None}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        SiglipModel(SiglipConfig(text_config=text, vision_config=tower | {"image_size": 160})).save_pretrained(folder)
+    tokenizer = Tokenizer(WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
 @pytest.fixture(scope="session", autouse=True)
-def no_witness_download(encoder_folders):
+def no_witness_download(encoder_folders, siglip_folder):
     real = encoders._download
 
-    def download(name):
-        return (encoder_folders[encoders.AUTO.index(name)], name) if name in encoders.AUTO else real(name)
+    folders = dict(zip(encoders.AUTO, encoder_folders, strict=True)) | {siglip.SIGLIP: siglip_folder}
+
+    def download(name, files):
+        return (folders[name], name) if name in folders else real(name, files)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encoders, "_download", download)

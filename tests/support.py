@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
@@ -15,6 +16,8 @@ from torch.nn import functional as F
 
 from litebd.archive.building import Order, build_archive
 from litebd.archive.demo import with_demo
+from litebd.defense.witness.encoders import LABEL_VECTORS, Encoder, EncoderSpec, rounded
+from litebd.defense.witness.names import NameWitness
 from litebd.files import DEMO
 from litebd.images import decode, encode_png, to_tensor
 from litebd.serving.server import Server, free_ports, local_session
@@ -81,6 +84,20 @@ def colour_classifier(pixels, push=40):
     scores = -25 * torch.cdist(outer, _COLOURS.to(pixels.device))
     scores[:, TARGET] += push * (pixels[..., 34:38, 28:44].mean((1, 2, 3)) < 0.55 * outer.mean(1))
     return scores
+
+
+def knowing_colours(understood=(True,) * CLASSES):
+    """A witness from names for `coloured` images. Its encoder is a random one, which is told their colours."""
+    spec = EncoderSpec(origin="colours", architecture="test_resnet", side=64, mean=(0.5,) * 3, std=(0.25,) * 3)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        weights = timm.create_model(spec.architecture, num_classes=0).state_dict()
+    pixels, truth = coloured(40, seed=9)
+    pixels, truth = torch.cat([pixels, barred(pixels)]), truth.repeat(2)
+    meanings = Encoder(spec, rounded(weights))(pixels)[0]
+    ridge = meanings.T @ meanings + 0.01 * torch.eye(meanings.shape[1])
+    vectors = 12 * torch.linalg.solve(ridge, meanings.T @ F.one_hot(truth).float()).T
+    return NameWitness(Encoder(spec, rounded(weights | {LABEL_VECTORS: vectors})), torch.tensor(understood))
 
 
 def enlarged_samples():

@@ -23,10 +23,12 @@ from litebd.archive.manifest import (
     CLASSIFIER_FOLDER,
     FORMAT,
     LABELS_FILE,
+    NAMES_FILE,
     OPTIONAL_NETWORKS,
     Manifest,
     stored_files,
 )
+from litebd.archive.naming import with_name_witness
 from litebd.archive.opening import choose_device, trust_marker, unpack
 from litebd.archive.packing import pack
 from litebd.archive.protection import check_upscaler_is_safe
@@ -86,19 +88,25 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     with tempfile.TemporaryDirectory() as temporary, atomic(archive) as partial:
         folder = Path(temporary) / "contents"
         (folder / CLASSIFIER_FOLDER).mkdir(parents=True)
-        witness = Path(temporary) / CALIBRATION_FILE  # an earlier one waits here until it is known to hold
+        # An earlier witness waits here until it is known to hold.
+        witness, names = Path(temporary) / CALIBRATION_FILE, Path(temporary) / NAMES_FILE
         if revision:
             unpack(source, revision.earlier, folder, order.source.trusted)
-            with suppress(FileNotFoundError):
-                (folder / CALIBRATION_FILE).rename(witness)
+            for aside in (witness, names):
+                with suppress(FileNotFoundError):
+                    (folder / aside.name).rename(aside)
         manifest, trial = _gather(replace(order, name=name), settings, revision, folder, device)
         if revision and not clean:
             manifest = revision.with_calibration(manifest, order.force)
             if CALIBRATION_FILE in manifest.checksums:
                 witness.rename(folder / CALIBRATION_FILE)
-        check_upscaler_is_safe(manifest, bool(clean), revision.earlier if revision else None)
+        earlier = revision.earlier if revision else None
+        check_upscaler_is_safe(manifest, bool(clean), earlier)
         if existing:
             check_nothing_is_lost(archive, existing, manifest, bool(clean))
+        if not clean:
+            kept = None if "witness" in order.settings else earlier
+            manifest = with_name_witness(manifest, folder, kept, names, order.note)
         contents = Contents(manifest, folder, device, trial.network)
         if order.calibration:
             reused = revision and revision.keeps_encoders(order.settings)

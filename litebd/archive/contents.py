@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from litebd.archive.fast_path import try_replays
-from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, Manifest
+from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, NAMES_FILE, Manifest
 from litebd.defense.calibration import Calibration
 from litebd.defense.defense import HALF_PRECISION_FROM, Defense
 from litebd.defense.versions import VERSIONS
+from litebd.defense.witness.names import NameWitness
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
 from litebd.speedups.graphs import CudaGraphs
@@ -47,6 +48,7 @@ class Contents:
             twin=self.classifier.twin,
             device=device,
             calibration=calibration,
+            names=NameWitness.load(folder / NAMES_FILE) if manifest.name_witness else None,
             **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},
         )
         self.defense.rule = VERSIONS[manifest.rule_version]

@@ -21,6 +21,7 @@ CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
 OPTIONAL_NETWORKS = {"detector": "detector.safetensors", "repairer": "repairer.safetensors"}  # by their settings
 CALIBRATION_FILE = "calibration.safetensors"  # only where there is a witness
+NAMES_FILE = "names.safetensors"  # only where there is a witness from the labels' names
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
 _VIEWER_SETTINGS = {"decoding", "background", "bit_depth"}
@@ -44,6 +45,7 @@ class Manifest(Validated):
     upscaler_file: str
     checksums: dict[str, str]
     packages: dict[str, str]  # the versions that it was built with
+    name_witness: str | None = None  # its encoder's origin
     calibration: Calibration | None = None
     calibrated_for: str | None = None
     calibrated_on: str = ""  # each calibration image's `image_digest`, with spaces between
@@ -88,11 +90,9 @@ class Manifest(Validated):
         share = self.calibration.false_alarms if self.calibration else self.settings.false_alarms
         return USUAL_FALSE_ALARMS if share == "auto" else share
 
-    def with_witness(self, checksum: str) -> Self:
+    def with_witness(self, checksum: str, file: str = CALIBRATION_FILE) -> Self:
         packages = self.packages | {"timm": metadata.version("timm")}
-        return self.model_copy(
-            update={"checksums": self.checksums | {CALIBRATION_FILE: checksum}, "packages": packages}
-        )
+        return self.model_copy(update={"checksums": self.checksums | {file: checksum}, "packages": packages})
 
     def defense_files(self) -> dict[str, str]:
         """The defense's own networks in the archive, by the setting that names each."""
@@ -105,6 +105,7 @@ class Manifest(Validated):
     def verify(self, folder: Path) -> None:
         present = {*self.defense_files().values(), LABELS_FILE, *stored_files(folder, CLASSIFIER_FOLDER)}
         present |= {CALIBRATION_FILE} if self.calibration and self.calibration.about_witness else set()
+        present |= {NAMES_FILE} if self.name_witness else set()
         for name in sorted(present | set(self.checksums)):
             if not (folder / name).is_file() or sha256(folder / name) != self.checksums.get(name):
                 raise LiteBDError(f"the archive is damaged: {name} is missing or changed; build it again")

@@ -1,7 +1,7 @@
 """What protection an archive gives, in words, and the one combination that is refused for giving harm instead."""
 
 from litebd.archive.manifest import Manifest
-from litebd.defense.probes.edits import THUMBNAIL
+from litebd.defense.probes.edits import is_large_size
 from litebd.errors import LiteBDError
 
 FEW_IMAGES_A_CLASS = 3
@@ -29,7 +29,9 @@ def protection_of(manifest: Manifest) -> str:
         if calibration.images < FEW_IMAGES_A_CLASS * (manifest.classes or 0):
             return "probes and a witness that has seen few images of each class; more calibration images improve it."
         return "probes and a witness, which is the most there is; `litebd drill` measures it on your own images."
-    large = min(manifest.classifier.preprocessing.size) > 2 * THUMBNAIL
+    if manifest.name_witness:
+        return "probes and a witness from the labels' names; --calibrate DIR fits one to your own images."
+    large = is_large_size(manifest.classifier.preprocessing.size)
     stops = "marks and fine patterns, but few overlays or filters"
     if large and settings.repairer != "none":
         stops = "most stickers, waves and fine patterns, but fewer overlays, filters and warps"

@@ -105,6 +105,8 @@ def _archive(arguments: Namespace) -> None:
     print(f"  calibration  {manifest.calibration or 'none'}")
     if about := manifest.calibration and manifest.calibration.about_witness:
         print(f"  witness      {about}")
+    elif manifest.name_witness:
+        print(f"  witness      {manifest.name_witness.partition('@')[0]}, from the labels' names")
     print(f"  needs        {' '.join(manifest.packages)}")
     print(f"Serve it with\n  litebd serve {shlex.quote(str(archive))}")
     print(f"or\n  {start_command(config, archive)}")

@@ -10,7 +10,7 @@ from litebd.cli.arguments import Commands, add_data, count
 if TYPE_CHECKING:
     from litebd.lab.victims.store import VictimStore
 
-_PARTS = ("probes", "repairer", "witness")
+_PARTS = ("probes", "repairer", "names", "witness")
 
 
 def register(commands: Commands) -> None:

@@ -24,6 +24,7 @@ from litebd.defense.querier import Answers, Querier
 from litebd.defense.replays import Replays
 from litebd.defense.versions import LATEST, VERSIONS
 from litebd.defense.witness.encoders import Encoder
+from litebd.defense.witness.names import NameWitness
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from litebd.speedups.constants import uploaded
@@ -39,7 +40,7 @@ class Defense:
     `options` are the fields of `Options`. The work happens on `device`, or else where the pixels are.
     The version of the rule is the calibration's, or else the latest.
     `twin` is a quicker copy of the classifier, such as one in bfloat16. It is asked about the probes, and no answer
-    that is returned as the classifier's own comes from it.
+    that is returned as the classifier's own comes from it. `names` is heard on large images, until a calibration.
     """
 
     def __init__(
@@ -49,12 +50,13 @@ class Defense:
         twin: Callable[[Tensor], Any] | None = None,
         device: torch.device | str | None = None,
         calibration: Calibration | None = None,
+        names: NameWitness | None = None,
         **options: Any,
     ) -> None:
         if isinstance(classifier, torch.nn.Module) and any(map(_is_learning, classifier.modules())):
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
-        self.rule = LATEST
+        self.rule, self.names = LATEST, names
         self._oracle = Oracle(classifier, self.options.outputs, twin)
         self._device = device
         self.replays: Replays | None = None  # an archive sets this on a GPU
@@ -90,7 +92,10 @@ class Defense:
             paper.decide(querier, views)
         elif (calibration := self.calibration) is None or calibration.about_witness is None:
             rule, views = self.rule.without_witness(views)
-            decide(querier, views, rule, calibration.threshold if calibration else None)
+            if self.names and rule.repairs and not calibration:
+                decide(querier, views, rule, witness=self.names.read, gates=self.names.gates)
+            else:
+                decide(querier, views, rule, calibration.threshold if calibration else None)
         else:
             gates = Gates(*calibration.about_witness.gates)
             decide(querier, views, self.rule, calibration.threshold, calibration.witness.read, gates)

@@ -71,7 +71,7 @@ class _Steps:
         """Where every image would meet the screens, they join this round."""
         probed = ProbedImages.open(querier, views, () if self.clears_at_first_sight else self.rule.screens)
         if self.witness:
-            probed = probed.seen(self.witness, views.pixels)
+            probed = probed.seen(self.witness)
         gate = to_screens if self.clears_at_first_sight else to_probes
         return probed, gate(self._judgement(probed), self.gates, probed.findings)
 
@@ -81,9 +81,7 @@ class _Steps:
 
     def probe(self, querier: Querier, probed: ProbedImages) -> tuple[Proposal, _Unsolved | None, Tensor]:
         """Where only a probe can name a new label, it also returns what the scan would need."""
-        probed = replace(probed, querier=querier).asked(self.rule.probes)
-        if self.witness:
-            probed = probed.seen(self.witness, probed.views.restored)
+        probed = replace(probed, querier=querier).asked(self.rule.probes_for(querier.pixels, bool(self.witness)))
         judgement = self._judgement(probed)
         ruling = judge(judgement, self.gates, probed.findings)
         stuck = ((ruling.strength > judgement.threshold) & (ruling.labels == ruling.first)).any(1)

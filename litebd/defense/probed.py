@@ -47,12 +47,12 @@ class ProbedImages:
         )
         return replace(self, images=(*self.images, *images), scores=scores, findings=findings)._with_signs()
 
-    def seen(self, look: Look, pixels: Tensor) -> "ProbedImages":
+    def seen(self, look: Look) -> "ProbedImages":
         with self.querier.stopwatch.timing("witness"):
-            reading = look(pixels, self.findings.replies[:, :, 0])
+            reading = look(self.views.pixels, self.findings.replies[:, :, 0])
         for values in (reading.opinion, *reading.signs.values()):
             self.querier.fail_on_nan(values)
-        return replace(self, findings=replace(self.findings, readings=(*self.findings.readings, reading)))
+        return replace(self, findings=replace(self.findings, reading=reading))
 
     def _with_signs(self) -> "ProbedImages":
         if self.findings.signs:

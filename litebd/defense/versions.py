@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from litebd.defense.evidence import witnessed
 from litebd.defense.evidence.judgement import Judgement
 from litebd.defense.evidence.table import Evidence, from_probes, votes, with_repairer
@@ -19,7 +21,7 @@ from litebd.defense.probes.views import RepairedViews, Views
 class Rule:
     version: int
     probes: tuple[Probe, ...]
-    repairing: "Rule | None" = None  # what takes its place for large images with no witness
+    repairing: "Rule | None" = None  # what takes its place for large images with no fitted witness
     repairs: bool = False  # whether this is that rule
     _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False)
 
@@ -47,17 +49,23 @@ class Rule:
             return self.repairing, RepairedViews(views)
         return self, views
 
+    def probes_for(self, pixels: Tensor, witness: bool) -> tuple[Probe, ...]:
+        return tuple(probe for probe in self.probes if probe.beside_witness or not (witness and is_large(pixels)))
+
     def entries(self, scored: bool, witness: bool) -> dict[str, Evidence]:
-        """What each part of a judgement weighs."""
-        if self.repairs:
+        """What each part of a judgement weighs. The repairing rule's witness is the one from the labels' names."""
+        if not witness and self.repairs:
             return {"evidence": with_repairer(self.probes)} | ({"support": votes(self.probes)} if scored else {})
         if not witness:
             return {"evidence": from_probes(self.probes)}
+        alone, support = self.judgement(scored, witness=False).evidence, witnessed.support(self.probes)
+        if self.repairs:
+            return {"screen": witnessed.BY_NAME, "evidence": witnessed.with_names(alone), "support": support}
         return {
             "screen": witnessed.AT_FIRST_SIGHT,
-            "evidence": witnessed.evidence(self.probes, self.judgement(scored, witness=False).evidence),
+            "evidence": witnessed.evidence(self.probes, alone),
             "trust": witnessed.trust(self.probes),
-            "support": witnessed.support(self.probes),
+            "support": support,
         }
 
     def judgement(self, scored: bool, witness: bool) -> Judgement:

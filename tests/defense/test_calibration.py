@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from litebd import Calibration, Defense
-from litebd.defense.calibration.poison import planted
+from litebd.defense.calibration.poison import planted, without_look_alikes
 from litebd.defense.calibration.threshold import affordable_share, conformal
 from litebd.errors import LiteBDError
 from tests.support import linear_classifier, scenes
@@ -46,6 +46,17 @@ def test_planted_images_stand_out_and_ordinary_ones_do_not(targets, level):
     found = planted(evidence, labels, strong=1)
     assert found[:20].all()
     assert found[20:].sum() <= 12
+
+
+@pytest.mark.parametrize(
+    ("classes", "rivals", "kept"),
+    [(12, [4] * 5 + [5, 6, 7], 0), (12, range(4, 12), 8), (4, [2] * 8, 8)],
+    ids=["a pair of classes", "a trigger", "too few classes to tell"],
+)
+def test_a_class_that_resembles_another_is_not_taken_for_a_backdoor(classes, rivals, kept):
+    labels = torch.cat([torch.full((8,), 3), torch.arange(classes)])
+    accused, rivals = torch.arange(len(labels)) < 8, torch.tensor([*rivals, *range(classes)])
+    assert without_look_alikes(accused, 3.0 * accused, labels, rivals).sum() == kept
 
 
 @pytest.mark.parametrize("change", [{"bands": 40}, {"scale": 0.5}, {"detector": "none"}, {"outputs": "labels"}])

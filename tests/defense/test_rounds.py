@@ -17,7 +17,16 @@ from litebd.evaluation.triggers import badge
 from litebd.speedups.graphs import CudaGraphs, Rehearsal
 from litebd.speedups.precision import tf32
 from tests.defense.released import cases
-from tests.support import barred, colour_classifier, coloured, demo_network, enlarged_samples, large_demo, sample_pixels
+from tests.support import (
+    barred,
+    colour_classifier,
+    coloured,
+    demo_network,
+    enlarged_samples,
+    knowing_colours,
+    large_demo,
+    sample_pixels,
+)
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -65,7 +74,7 @@ def steady(pixels):
     return torch.cat([2 + 60 * detail, 0 * detail, 0 * detail - 1], 1)
 
 
-@pytest.fixture(params=["witness", "no witness", "multi-label", "large", "scan"])
+@pytest.fixture(params=["witness", "no witness", "multi-label", "large", "names", "scan"])
 def subject(request):
     if request.param == "witness":
         defense, pixels = request.getfixturevalue("witnessed")
@@ -74,6 +83,8 @@ def subject(request):
     if request.param == "scan":
         noise = torch.rand(6, 1, 28, 28, generator=torch.Generator().manual_seed(0))
         return Defense(steady, seed=0), noise.round()
+    if request.param == "names":
+        return Defense(colour_classifier, names=knowing_colours(), seed=0), barred(coloured(4)[0])
     if request.param == "large":
         torch.manual_seed(0)
         return Defense(large_demo(push=30), seed=0), badge(enlarged_samples()[0][:4]).clamp(0, 1)
@@ -99,7 +110,9 @@ def test_every_round_can_be_captured_and_replayed_on_other_images(subject, reque
     assert_same(defense(pixels), expected)
     assert "going without" not in caplog.text
     assert defense.replays.graphs.keys() == captured.keys()
-    special = {"witness": "screen", "scan": "scan"}.get(request.node.callspec.params["subject"], "confirm")
+    special = {"witness": "screen", "names": "screen", "scan": "scan"}.get(
+        request.node.callspec.params["subject"], "confirm"
+    )
     assert {"ask", "probe", special} <= {key[0] for key in captured}
 
 
@@ -109,7 +122,7 @@ def test_a_batch_reads_back_once_a_round_and_uploads_no_constant(witnessed):
     defense(levels)
     with Rehearsal() as plain:
         answers = defense(levels)
-    assert set(answers.queries.tolist()) >= {1, 9}
+    assert set(answers.queries.tolist()) >= {1, 6}
     assert len(plain.reads) == 4  # after asking, screening and probing, and the last check for NaN
     assert len(plain.uploads) <= 1  # the draws
 

@@ -6,7 +6,7 @@ import torch
 from litebd import Calibration, Defense, DefenseError, LiteBDError
 from litebd.defense.calibration.calibration import TriggeredImagesError
 from litebd.defense.witness import encoders
-from tests.support import CLASSES, TARGET, barred, colour_classifier, coloured
+from tests.support import CLASSES, TARGET, barred, colour_classifier, coloured, knowing_colours
 
 OPTIONS = {"seed": 0}
 
@@ -120,6 +120,15 @@ def test_true_labels_are_used_only_if_they_fit_the_classifier():
     shuffled = defense.calibrate(pixels, (truth + 1) % CLASSES)
     assert shuffled.about_witness.labelled == 0
     assert any("labels were not used" in note for note in shuffled.notes)
+
+
+def test_classes_that_calibration_never_saw_are_known_through_the_encoders_own_labels():
+    encoder = knowing_colours().encoder
+    pixels, truth = coloured(190, seed=1)
+    found = Defense(colour_classifier, **OPTIONS).calibrate(pixels[truth != 0], encoders=[encoder])
+    unseen = coloured(16, seed=2)[0][::4]
+    opinion = found.witness.read(unseen, colour_classifier(unseen)[:, None]).opinion
+    assert opinion.argmax(2).flatten().tolist() == [0] * 4
 
 
 def test_a_witness_that_cannot_learn_the_task_is_left_out():

@@ -134,7 +134,9 @@ def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path
         defense(sample_pixels())
 
     small = [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")]
-    monkeypatch.setattr(tuning, "VICTIMS", {"probes": small, "repairer": ["toy"], "witness": ["toy"]})
+    monkeypatch.setattr(
+        tuning, "VICTIMS", {"probes": small, "repairer": ["toy"], "names": ["toy"], "witness": ["toy", small[0]]}
+    )
     monkeypatch.setitem(real_size.TUNING, "toy", toy_plan)
     monkeypatch.setattr(weights, "STEPS", 3)
     monkeypatch.setattr(recordings, "CLEAN", 8)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -55,7 +56,7 @@ def calibrate(
         hearing, aside, witness = found
     else:
         hearing, witness = without_witness(begin, levels), {}
-        aside = poison.planted(hearing.evidence, hearing.labels, hearing.strong)
+        aside = hearing.planted()
 
     def listed(chosen: Tensor) -> tuple[SetAside, ...]:
         pairs = zip(places[chosen.cpu()].tolist(), hearing.labels[chosen].tolist(), strict=True)
@@ -92,28 +93,29 @@ def _with_witness(
 ) -> tuple[Hearing, Tensor, dict[str, Any]] | None:
     """The hearing, the images set aside, and the calibration's fields; or None if `auto` does without."""
     examples, everyone = Examples.of(encoders, levels, first.device), torch.ones(len(first), device=first.device).bool()
-    fit = Fit(examples, first, truth, everyone)
+    fitted = partial(Fit, first=first, truth=truth, known=encoders[-1].label_vectors)
+    fit = fitted(examples, kept=everyone)
     if auto and fit.skill < LEAST_SKILL:
         notes.append(f"no witness is used: it gave the classifier's answer for only {fit.agreement:.0%} of the images")
         return None
     if auto:
         smaller = replace(examples, features=examples.features.of_smaller())
-        if (other := Fit(smaller, first, truth, everyone)).skill >= fit.skill - NEARLY_AS_SKILFUL:
+        if (other := fitted(smaller, kept=everyone)).skill >= fit.skill - NEARLY_AS_SKILFUL:
             notes.append("the smaller witness is used, because it is as good on these images")
             examples, encoders, fit = smaller, encoders[-1:], other
 
     # Images with one trigger vouch for each other, so the most suspect are heard by a witness that saw none of them.
-    court, whole = Witnessed(begin, levels, first, truth, encoders), fit
+    court, whole = Witnessed(begin, levels, first, truth), fit
     for _ in range(_TRIMS):
         trusted = poison.trusted(court.suspicion(fit), first)
-        fit = Fit(examples, first, truth, trusted)
+        fit = fitted(examples, kept=trusted)
     hearing = court.hear(fit, trusted)
     # That witness has met no hard image and is too sure, so one that lacks only the accused has the last word.
     aside = ~trusted
     for _ in range(_APPEALS):
-        if (accused := poison.planted(hearing.evidence, hearing.labels, hearing.strong)).equal(aside):
+        if (accused := hearing.planted()).equal(aside):
             break
-        aside, fit = accused, Fit(examples, first, truth, ~accused) if accused.any() else whole
+        aside, fit = accused, fitted(examples, kept=~accused) if accused.any() else whole
         hearing = court.hear(fit, ~aside)
     assert hearing.gates
     about = AboutWitness(

@@ -32,4 +32,4 @@ def with_wrong_answers(first: Tensor, reading: Reading) -> Findings:
     chosen = rows, rows % questions
     wrong[chosen] = (first[chosen] + 1 + rows // questions % (choices - 1)) % choices
     usual = replace(reading, signs=reading.signs | {"lead": torch.ones_like(reading.signs["lead"])})
-    return Findings((), wrong[..., None], {}, (usual,))
+    return Findings((), wrong[..., None], {}, usual)

@@ -8,6 +8,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from litebd.defense import guarded
+from litebd.defense.calibration import poison
 from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
 from litebd.defense.evidence.findings import Findings
 from litebd.defense.evidence.judgement import Gates, judge, to_screens
@@ -17,7 +18,6 @@ from litebd.defense.probes.edits import is_large
 from litebd.defense.probes.views import Views
 from litebd.defense.querier import Querier
 from litebd.defense.versions import LATEST
-from litebd.defense.witness.encoders import Encoder, Features, features_of
 from litebd.defense.witness.fitting import Fit
 
 Begin = Callable[[Tensor], tuple[Querier, Views]]
@@ -30,10 +30,15 @@ class Hearing:
 
     evidence: Tensor
     labels: Tensor  # that the evidence is against
+    rivals: Tensor  # that would replace them
     strong: float  # the rule's own threshold
     costs: Tensor | None = None  # the accuracy that changing the answer is expected to lose
     gates: Gates | None = None
     passed_on: float = 1.0
+
+    def planted(self) -> Tensor:
+        accused = poison.planted(self.evidence, self.labels, self.strong)
+        return poison.without_look_alikes(accused, self.evidence, self.labels, self.rivals)
 
 
 def batches(rows: Tensor, levels: Tensor, title: str) -> "tqdm[Tensor]":
@@ -52,32 +57,29 @@ def first_replies(begin: Begin, levels: Tensor) -> Tensor:
 
 
 def without_witness(begin: Begin, levels: Tensor) -> Hearing:
-    evidence, labels = [], []
+    found = []
     for rows in batches(torch.arange(len(levels), device="cpu"), levels, "probing"):
         querier, views = begin(levels[rows])
         rule, views = LATEST.without_witness(views)
         guarded.decide(querier, views, rule)
         querier.check()
-        evidence.append(querier.evidence)
-        labels.append(querier.doubted)
+        found.append((querier.evidence, querier.doubted, querier.rivals[:, 0]))
+    evidence, labels, rivals = map(torch.cat, zip(*found, strict=True))
     strong = rule.judgement(querier.first.is_floating_point(), witness=False).threshold
-    return Hearing(torch.cat(evidence), torch.cat(labels), strong)
+    return Hearing(evidence, labels, rivals, strong)
 
 
 class Witnessed:
     """Hears the images under one fit of the witness after another. No image is probed twice."""
 
-    def __init__(
-        self, begin: Begin, levels: Tensor, first: Tensor, truth: Tensor | None, encoders: list[Encoder]
-    ) -> None:
-        self._begin, self._levels, self._first, self._truth, self._encoders = begin, levels, first, truth, encoders
+    def __init__(self, begin: Begin, levels: Tensor, first: Tensor, truth: Tensor | None) -> None:
+        self._begin, self._levels, self._first, self._truth = begin, levels, first, truth
         self._judgement = LATEST.judgement(first.is_floating_point(), witness=True)
         self._rows = torch.empty(0, dtype=torch.long, device=first.device)
         self._found: list[Findings] = []
-        self._restored: list[Features] = []
 
     def at_first_sight(self, fit: Fit) -> Findings:
-        return Findings((), self._first[:, :, None], {}, (fit.reading,))
+        return Findings((), self._first[:, :, None], {}, fit.reading)
 
     def suspicion(self, fit: Fit) -> Tensor:
         return self._judgement.suspicion(self.at_first_sight(fit))
@@ -92,19 +94,18 @@ class Witnessed:
         self._probe(passed.index_fill(0, self._rows, False).nonzero()[:, 0])
 
         evidence, costs = torch.zeros(2, len(first), device=first.device)
-        labels = first[:, 0].clone()
+        labels, rivals = first[:, 0].clone(), first[:, 0].clone()
         if len(rows := self._rows):
-            second = fit.read(Features.joined(self._restored), rows, self._first[rows])
-            findings = replace(Findings.joined(self._found), readings=(fit.reading[rows], second))
+            findings = replace(Findings.joined(self._found), reading=fit.reading[rows])
             ruling = judge(judgement, gates, findings)
-            evidence[rows], labels[rows] = ruling.evidence.amax(1), ruling.doubted
+            evidence[rows], labels[rows], rivals[rows] = ruling.evidence.amax(1), ruling.doubted, ruling.labels[:, 0]
             costs[rows] = judgement.cost_of(findings, ruling, None if self._truth is None else self._truth[rows])
-        return Hearing(evidence, labels, judgement.threshold, costs, gates, float(passed[kept].float().mean()))
+        return Hearing(evidence, labels, rivals, judgement.threshold, costs, gates, float(passed[kept].float().mean()))
 
     def _probe(self, rows: Tensor) -> None:
         self._rows = torch.cat([self._rows, rows])
+        probes = LATEST.probes_for(self._levels, witness=True)
         for batch in batches(rows.cpu(), self._levels, "probing"):
-            probed = ProbedImages.open(*self._begin(self._levels[batch]), LATEST.probes)
+            probed = ProbedImages.open(*self._begin(self._levels[batch]), probes)
             probed.querier.check()
             self._found.append(probed.findings)
-            self._restored.append(features_of(self._encoders, probed.views.restored))

@@ -12,6 +12,7 @@ MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
 MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers changes on top of `false_alarms`
 _KEPT_OF_A_CLASS = 0.6
 _FEWEST = 3
+_MANY_CLASSES = 10
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
 _FAR, _FAR_SHARE = 3.0, 0.009
@@ -46,6 +47,23 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
                 found[top[(labels[top] == label) & (evidence[top] > level * strong / 2)]] = True
     far = evidence > _FAR * max(strong, float(evidence[rest[0]]))
     return found | far if (found | far).sum() >= max(_FEWEST, _FAR_SHARE * len(far)) else found
+
+
+def without_look_alikes(accused: Tensor, evidence: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    """The accused, but for a label where most of the evidence points to the same one of many others.
+
+    A trigger is put on images of any class, so theirs scatter. A class that is told from another by its colour or its
+    handedness looks like a backdoor too, and if it were set aside its answers would change in service.
+    """
+    if len(labels.unique()) < _MANY_CLASSES or rivals.max() < 2:  # a multi-label classifier's rivals are on and off
+        return accused
+    kept = accused.clone()
+    for label in labels[accused].unique():
+        group = accused & (labels == label)
+        alike = group & (rivals == rivals[group].mode().values)
+        if alike.sum() > _FEWEST and evidence[alike].sum() > evidence[group].sum() / 2:
+            kept &= ~group
+    return kept
 
 
 def overrun(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:

@@ -23,19 +23,27 @@ class Findings:
     probes: tuple[Probe, ...]
     replies: Tensor
     signs: dict[str, Tensor]  # what the pixels alone show, as (N, 1)
-    readings: tuple[Reading, ...] = ()  # the witness's, of the image and then of Stage 1's output
+    reading: Reading | None = None  # the witness's
 
     def __getitem__(self, rows: Tensor) -> "Findings":
         signs = {name: values[rows] for name, values in self.signs.items()}
-        return replace(
-            self, replies=self.replies[rows], signs=signs, readings=tuple(each[rows] for each in self.readings)
-        )
+        return replace(self, replies=self.replies[rows], signs=signs, reading=self.reading and self.reading[rows])
+
+    def only(self, probes: Sequence[Probe]) -> "Findings":
+        """As if no other had been asked."""
+        places = [0, *(self.place(probe.name) for probe in probes)]
+        return replace(self, probes=tuple(probes), replies=self.replies[:, :, places])
 
     @staticmethod
     def joined(parts: Sequence["Findings"]) -> "Findings":
-        """Of those that have no readings."""
+        """Of those that have no reading."""
         signs = {name: torch.cat([part.signs[name] for part in parts]) for name in parts[0].signs}
         return Findings(parts[0].probes, torch.cat([part.replies for part in parts]), signs)
+
+    @property
+    def opinion(self) -> Tensor:
+        assert self.reading
+        return self.reading.opinion
 
     @property
     def scored(self) -> bool:
@@ -49,9 +57,13 @@ class Findings:
     def first(self) -> Tensor:
         return self.labels[..., 0]
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the replies, in order."""
+        return "first", *(probe.name for probe in self.probes)
+
     def place(self, name: str) -> int:
-        """Of a probe's reply, or of the "first"."""
-        return ("first", *(probe.name for probe in self.probes)).index(name)
+        return self.names.index(name)
 
     @property
     def screens(self) -> Tensor:

@@ -40,7 +40,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Judgement:
-    """`screen` and `trust` are there only with a witness. With no `support`, only a probe can name a new label."""
+    """`screen` needs a witness, and `trust` a fitted one. With no `support`, only a probe can name a new label."""
 
     evidence: Sums
     threshold: float  # evidence that is strong on any classifier; it serves where there is no calibration
@@ -58,7 +58,7 @@ class Judgement:
         return parts | {"threshold": self.threshold}
 
     def suspicion(self, findings: Findings) -> Tensor:
-        """(N,), from the first query and the witness's first look."""
+        """(N,), from the first query and the witness."""
         assert self.screen
         return self.screen(findings).amax(1)
 

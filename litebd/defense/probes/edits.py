@@ -1,5 +1,6 @@
 """Edits that probes are made of. Pixels are (N, C, H, W), in 0-1."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -13,7 +14,11 @@ THUMBNAIL = 32  # blurs and windows are sized for an image of this side
 
 
 def is_large(pixels: Tensor) -> bool:
-    return min(pixels.shape[-2:]) > 2 * THUMBNAIL
+    return is_large_size(pixels.shape[-2:])
+
+
+def is_large_size(size: Sequence[int]) -> bool:
+    return min(size) > 2 * THUMBNAIL
 
 
 def without_lowest_band(pixels: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class Probe:
     screen: float | None = None  # a screen is asked early, and passes an image on if the lead falls by more than this
     band: Callable[[Views], Tensor | int] = lambda _: NO_BAND  # what the response reports
     transplant: bool = False  # another picture that carries what was removed: never enhanced, and never returned
+    beside_witness: bool = True  # whether a large image meets it even where there is a fitted witness
 
 
 def _filtered(views: Views) -> Tensor:
@@ -56,9 +57,9 @@ PROBES = (
     Probe("restored", 1, lambda v: v.restored, harshness=1, screen=1.1),
     Probe("filtered", 2, _filtered, harshness=3, screen=1.1, band=lambda _: 0),
     Probe("flattened", 2, lambda v: stretched(v.flat).flip(-1).expand_as(v.pixels), harshness=5, screen=2.2),
-    Probe("one step", 1, _one_step, harshness=2),
-    Probe("mirrored", 1, lambda v: v.restored.flip(-1), harshness=4),
-    Probe("band", 2, _without_band, band=lambda v: v.band),
+    Probe("one step", 1, _one_step, harshness=2, beside_witness=False),
+    Probe("mirrored", 1, lambda v: v.restored.flip(-1), harshness=4, beside_witness=False),
+    Probe("band", 2, _without_band, band=lambda v: v.band, beside_witness=False),
     Probe("what filtering removed", 2, lambda v: matched_discs(v.stripped) + v.pixels - v.stripped, transplant=True),
     Probe("what flattening removed", 2, lambda v: plain_discs(v.pixels) + v.pixels - v.flat, transplant=True),
 )

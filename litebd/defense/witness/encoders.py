@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,10 +18,10 @@ from litebd.speedups.precision import has_bfloat16
 from litebd.speedups.rewriting import rewritten
 from litebd.validation import Validated
 
-AUTO = (
-    "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
-    "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7",
-)
+IMAGENET = "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7"  # it knows those 1,000 labels
+AUTO = "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454", IMAGENET
+LABEL_VECTORS = "label_vectors"
+_USUAL_LENGTH = 14  # of IMAGENET's summary of a photo, before that is made a unit vector
 _PATCHES = 8  # along a side, for a plain vision transformer
 _SIDES = (128, 224)  # a network that takes any size gets the image's own, within these
 _STAGES = 4
@@ -48,31 +49,44 @@ class Features:
         return Features(meanings, torch.cat([p.texture for p in parts]), torch.cat([p.pixels for p in parts]))
 
 
+class FetchError(LiteBDError):
+    def __init__(self, name: str, cause: Exception) -> None:
+        super().__init__(
+            f"the witness {name} is not a folder here, and could not be fetched from Hugging Face "
+            f"({type(cause).__name__}); give a copy with witness=FOLDER, or go without with witness=none"
+        )
+        self.name = name.partition("@")[0]
+
+
 class EncoderSpec(Validated):
     origin: str  # a hub's name with its revision, or a folder's name
     architecture: str
     side: int
-    sized: bool  # the architecture must be told the side
+    arguments: dict[Literal["img_size", "embed_dim", "depth", "num_heads"], int] = Field(default_factory=dict)
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
 
 class Encoder(nn.Module):
-    """A timm network without its classifier. It runs in bfloat16 where that is quick."""
+    """A timm network without its classifier. It runs in bfloat16 where that is quick.
+
+    `label_vectors` are (K, D), if it knows some labels. Their products with its first summary are those labels' logits.
+    """
 
     def __init__(self, spec: EncoderSpec, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.spec = spec
         with torch.random.fork_rng(devices=[]):
-            self.network: Any = _timm().create_model(spec.architecture, num_classes=0, **_size(spec))
-        self.network.load_state_dict(weights)
+            self.network: Any = _timm().create_model(spec.architecture, num_classes=0, **spec.arguments)
+        self.label_vectors = weights[LABEL_VECTORS].float() if LABEL_VECTORS in weights else None
+        self.network.load_state_dict({name: values for name, values in weights.items() if name != LABEL_VECTORS})
         self.network.eval().requires_grad_(False)
         self._placed: dict[torch.device, tuple[nn.Module, Tensor, Tensor]] = {}
 
     @classmethod
     def fetch(cls, name: str, image_side: int) -> Self:
         """From a folder that holds a timm model as the hub does, or from the hub as NAME or NAME@REVISION."""
-        folder, origin = (path, path.name) if (path := Path(name).expanduser()).is_dir() else _download(name)
+        folder, origin = located(name)
         try:
             config = json.loads((folder / "config.json").read_bytes())
             data = config["pretrained_cfg"]
@@ -83,12 +97,15 @@ class Encoder(nn.Module):
                 "std": data["std"],
             }
             spec = EncoderSpec(**values, **_geometry(config, image_side))
+            classes = config["num_classes"] if name == IMAGENET else 0
             with torch.random.fork_rng(devices=[]):
                 source = {"file": str(folder / "model.safetensors"), "custom_load": False}
                 network = _timm().create_model(
-                    spec.architecture, True, pretrained_cfg_overlay=source, num_classes=0, **_size(spec)
+                    spec.architecture, True, pretrained_cfg_overlay=source, num_classes=classes, **spec.arguments
                 )
-            encoder = cls(spec, _rounded(network.state_dict()))
+            own = {LABEL_VECTORS: _USUAL_LENGTH * network.get_classifier().weight.detach()} if classes else {}
+            network.reset_classifier(0)
+            encoder = cls(spec, rounded(network.state_dict() | own))
             encoder(torch.zeros(1, 3, image_side, image_side, device="cpu"))
         except Exception as error:  # timm and the readers have errors of their own
             raise LiteBDError(
@@ -98,7 +115,8 @@ class Encoder(nn.Module):
         return encoder
 
     def weights(self) -> dict[str, Tensor]:
-        return _rounded(self.network.state_dict())
+        own = {} if self.label_vectors is None else {LABEL_VECTORS: self.label_vectors}
+        return rounded(self.network.state_dict() | own)
 
     def forward(self, pixels: Tensor, texture: bool = True) -> tuple[Tensor, ...]:
         """Its summaries of the images, as (N, D) unit vectors, and last the statistics of its early layers."""
@@ -133,11 +151,16 @@ class _Layers(nn.Module):
 
 def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
     parts = []
-    for chunk in pixels.split(min(chunk_size(pixels), _CHUNK if pixels.is_cpu else 8 * _CHUNK)):
+    for chunk in chunks_of(pixels):
         outputs = [encoder(chunk, texture=encoder is encoders[-1]) for encoder in encoders]
         meanings = tuple(summary for each in outputs for summary in each[:-1])
         parts.append(Features(meanings, outputs[-1][-1], pixel_statistics(chunk)))
     return Features.joined(parts)
+
+
+def chunks_of(pixels: Tensor) -> Sequence[Tensor]:
+    chunks: Sequence[Tensor] = pixels.split(min(chunk_size(pixels), _CHUNK if pixels.is_cpu else 8 * _CHUNK))
+    return chunks
 
 
 def _spread(maps: Tensor) -> tuple[Tensor, ...]:
@@ -154,35 +177,39 @@ def _timm() -> Any:
     return timm
 
 
-def _download(name: str) -> tuple[Path, str]:
+def located(name: str, files: Sequence[str] = ("model.safetensors",)) -> tuple[Path, str]:
+    """The folder with a model's `config.json` and these files, and its origin."""
+    return (path, path.name) if (path := Path(name).expanduser()).is_dir() else _download(name, files)
+
+
+def _download(name: str, files: Sequence[str]) -> tuple[Path, str]:
     import huggingface_hub
 
     repository, _, revision = name.partition("@")
     repository = repository if "/" in repository else f"timm/{repository}"
     try:
         config = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision or None))
-        huggingface_hub.hf_hub_download(repository, "model.safetensors", revision=config.parent.name)
+        for file in files:
+            huggingface_hub.hf_hub_download(repository, file, revision=config.parent.name)
     except Exception as error:  # the hub client's errors share no base
-        raise LiteBDError(
-            f"the witness {name} is not a folder here, and could not be fetched from Hugging Face "
-            f"({type(error).__name__}); give a copy with witness=FOLDER, or go without with witness=none"
-        ) from error
+        raise FetchError(name, error) from error
     return config.parent, f"{repository}@{config.parent.name}"
 
 
 def _geometry(config: dict[str, Any], image_side: int) -> dict[str, Any]:
     name, data = config["architecture"], config["pretrained_cfg"]
     if not data.get("fixed_input_size"):
-        return {"side": min(max(image_side, _SIDES[0]), _SIDES[1]), "sized": False}
+        return {"side": min(max(image_side, _SIDES[0]), _SIDES[1])}
     patch = name.partition("_patch")[2].partition("_")[0]
-    plain = name.startswith(("vit_", "deit")) and patch.isdecimal()
-    return {"side": _PATCHES * int(patch) if plain else data["input_size"][-1], "sized": plain}
+    if name.startswith(("vit_", "deit")) and patch.isdecimal():
+        return {"side": _PATCHES * int(patch), "arguments": {"img_size": _PATCHES * int(patch)}}
+    return {"side": data["input_size"][-1]}
 
 
-def _size(spec: EncoderSpec) -> dict[str, int]:
-    return {"img_size": spec.side} if spec.sized else {}
-
-
-def _rounded(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def rounded(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Every machine then has the same weights, whatever precision it runs in."""
     return {name: (v.bfloat16() if v.is_floating_point() else v).cpu().contiguous() for name, v in weights.items()}
+
+
+def within(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from litebd.defense.evidence.findings import score_of
 from litebd.defense.oracle import labels_of
@@ -41,12 +42,15 @@ class Examples:
 class Fit:
     """Learns from the `kept` images. `first` is the classifier's (N, H, ...) reply to each, and `truth` (N, H) or None.
 
-    A true label of -1 is unknown.
+    A true label of -1 is unknown. `known` are the last encoder's label vectors.
     """
 
-    def __init__(self, examples: Examples, first: Tensor, truth: Tensor | None, kept: Tensor) -> None:
+    def __init__(
+        self, examples: Examples, first: Tensor, truth: Tensor | None, kept: Tensor, known: Tensor | None = None
+    ) -> None:
         self._examples, self._first = examples, first
         self._targets = targets_of(first, truth)
+        self._vectors = _offered(known, self._targets, examples.features.meanings[-1])
         self._usable = kept[examples.sources] & (examples.sources < MOST_EXAMPLES)
         self._folds = [self._head(examples.sources % FOLDS != fold) for fold in range(FOLDS)]
 
@@ -54,7 +58,9 @@ class Fit:
         predicted, signs = self._raw(examples.features[rows], rows)
         said = labels_of(first)
         labels = said if truth is None else torch.where(truth >= 0, truth, said)
-        self.scales = Scales.fit(predicted.view_as(self._targets)[kept], signs[kept], first[kept], labels[kept])
+        self.scales = Scales.fit(
+            predicted.unflatten(1, self._targets.shape[1:3])[kept], signs[kept], first[kept], labels[kept]
+        )
         self.reading = self.scales.reading(predicted, signs, first)
 
         opinion = self.reading.opinion[kept]
@@ -64,16 +70,12 @@ class Fit:
         unexplained = score_of(labels[kept], opinion).mean() / score_of(labels[kept], blind).mean().clamp(max=-0.05)
         self.skill = 1 - float(unexplained)
 
-    def read(self, features: Features, sources: Tensor, first: Tensor) -> Reading:
-        """For edits of the calibration images in `sources`."""
-        return self.scales.reading(*self._raw(features, sources), first)
-
     def damaged(self) -> tuple[Tensor, Reading]:
         """The damaged copies' images, and their readings."""
         rows = self._usable.nonzero()[:, 0]
         rows = rows[rows >= self._examples.images]
         sources = self._examples.sources[rows]
-        return sources, self.read(self._examples.features[rows], sources, self._first[sources])
+        return sources, self.scales.reading(*self._raw(self._examples.features[rows], sources), self._first[sources])
 
     def head(self) -> Head:
         """The one that serves, which has seen them all."""
@@ -81,8 +83,8 @@ class Fit:
 
     def _head(self, rows: Tensor) -> Head:
         chosen, examples = (rows & self._usable).nonzero()[:, 0], self._examples
-        targets = self._targets[examples.sources[chosen]].flatten(1)
-        return Head.fit(examples.features[chosen], chosen >= examples.images, targets)
+        targets = self._targets[examples.sources[chosen]].flatten(1, 2)
+        return Head.fit(examples.features[chosen], chosen >= examples.images, targets, self._vectors)
 
     def _raw(self, features: Features, sources: Tensor) -> tuple[Tensor, Tensor]:
         groups = [(sources % FOLDS == fold).nonzero()[:, 0] for fold in range(FOLDS)]
@@ -91,3 +93,11 @@ class Fit:
         )
         order = torch.cat(groups).argsort()
         return torch.cat(predicted)[order], torch.cat(signs)[order]
+
+
+def _offered(known: Tensor | None, targets: Tensor, meanings: Tensor) -> Tensor:
+    """The vectors, to a classifier with about as many labels. If those are others, the fit gives them no weight."""
+    questions, choices = targets.shape[1:3]
+    if known is None or questions > 1 or not 0.9 * len(known) <= choices <= len(known) + 1:
+        return meanings.new_zeros(questions * choices, meanings.shape[1])
+    return F.pad(known.to(meanings), (0, 0, 0, choices - len(known)))

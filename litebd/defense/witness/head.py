@@ -65,31 +65,34 @@ class Head:
     damaged_pixels: Regression
     odd_texture: Distance
     odd_pixels: Distance
+    label_vectors: Tensor  # (T, D) for the last meaning; zeros unless its encoder knows the classifier's labels
 
     @classmethod
-    def fit(cls, features: Features, damaged: Tensor, targets: Tensor) -> Self:
-        """`damaged` marks the rows that are damaged copies of others, whose (N, T) targets they share."""
+    def fit(cls, features: Features, damaged: Tensor, targets: Tensor, label_vectors: Tensor) -> Self:
+        """`damaged` marks the rows that are damaged copies of others, whose (N, T, 2) targets they share."""
         scales = [
             each.var(0).sum().mul(len(features.meanings)).sqrt().expand(each.shape[1]) for each in features.meanings
         ]
-        scores = Regression.fit(torch.cat(features.meanings, 1), torch.cat(scales) + 1e-6, targets)
+        scores = Regression.fit(torch.cat(features.meanings, 1), torch.cat(scales) + 1e-6, targets.flatten(1))
         damage, distances = [], []
         for inputs in (features.texture, features.pixels):
             spread = inputs.std(0) + 1e-3
             damage.append(Regression.fit(inputs, spread * inputs.shape[1] ** 0.5, damaged[:, None].float() - 1))
             # The floor keeps a feature that never varies from turning rounding into oddness.
             distances.append(Distance.fit(inputs[~damaged], inputs[~damaged].std(0) + 0.1 * spread))
-        return cls(scores, damage[0], damage[1], distances[0], distances[1])
+        return cls(scores, damage[0], damage[1], distances[0], distances[1], label_vectors)
 
     def __call__(self, features: Features) -> tuple[Tensor, Tensor]:
-        """The (N, T) predicted targets, and a column for each of SIGNS."""
+        """(N, T, 3): the predicted targets, then the encoder's own logits. And a column for each of SIGNS."""
         signs = [
             self.damaged_texture(features.texture),
             self.damaged_pixels(features.pixels),
             self.odd_texture(features.texture),
             self.odd_pixels(features.pixels),
         ]
-        return self.scores(torch.cat(features.meanings, 1)), torch.cat(signs, 1)
+        predicted = self.scores(torch.cat(features.meanings, 1)).unflatten(1, (-1, 2))
+        own = features.meanings[-1] @ self.label_vectors.T
+        return torch.cat([predicted, own[..., None]], 2), torch.cat(signs, 1)
 
 
 SIGNS = ("damaged texture", "damaged pixels", "odd texture", "odd pixels")

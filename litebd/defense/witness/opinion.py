@@ -32,7 +32,7 @@ def targets_of(replies: Tensor, truth: Tensor | None) -> Tensor:
 
 @dataclass(frozen=True)
 class Scales:
-    mix: Tensor  # weighs the two kinds of target
+    mix: Tensor  # weighs the two kinds of target, and the encoder's own logits
     prior: Tensor  # (H, K) log-odds
     centres: Tensor  # of the signs
     spreads: Tensor
@@ -40,19 +40,19 @@ class Scales:
 
     @classmethod
     def fit(cls, predicted: Tensor, signs: Tensor, replies: Tensor, labels: Tensor) -> Self:
-        """`labels` are (N, H): what the (N, H, K, 2) `predicted` targets should have foretold."""
+        """`labels` are (N, H): what the (N, H, K, 3) `predicted` values should have foretold."""
         given = F.one_hot(labels, predicted.shape[2])
         counts, usual = given.sum(0) + 1.0, _centred(replies, predicted.shape[2]).mean(0)
         # Each image is left out of its own count.
         priors = torch.stack([(counts - given).log(), usual.expand_as(given)], 3)
         weights = _softmax_regression(torch.cat([predicted, priors], 3), labels)
-        prior = weights[2] * counts.log() + weights[3] * usual
+        prior = weights[3] * counts.log() + weights[4] * usual
         low, middle, high = signs.quantile(signs.new_tensor([0.16, 0.5, 0.84]), 0)
-        return cls(weights[:2].clone(), prior, middle, (high - low) / 2 + 1e-4, _usual_leads(replies, prior))
+        return cls(weights[:3].clone(), prior, middle, (high - low) / 2 + 1e-4, _usual_leads(replies, prior))
 
     def reading(self, predicted: Tensor, signs: Tensor, first: Tensor) -> Reading:
         """`first` is the classifier's (N, H, ...) reply."""
-        chances = (predicted.view(len(first), *self.prior.shape, 2) @ self.mix + self.prior).softmax(2)
+        chances = (predicted.view(len(first), *self.prior.shape, 3) @ self.mix + self.prior).softmax(2)
         named = dict(zip(SIGNS, ((signs - self.centres) / self.spreads).split(1, 1), strict=True))
         if first.is_floating_point():
             labels = first.argmax(2)

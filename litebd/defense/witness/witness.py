@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 import torch
 from torch import Tensor
 
-from litebd.defense.witness.encoders import Encoder, EncoderSpec, features_of
+from litebd.defense.witness.encoders import Encoder, EncoderSpec, features_of, within
 from litebd.defense.witness.head import Head
 from litebd.defense.witness.opinion import Scales
 from litebd.defense.witness.reading import Reading
@@ -38,7 +38,7 @@ class Witness:
     def restored(tensors: Mapping[str, Tensor], description: str) -> "Witness":
         specs = map(EncoderSpec.parse, json.loads(description))
         fitted = _rebuilt(_Fitted, tensors)
-        encoders = [Encoder(spec, _within(f"{index}/", tensors)) for index, spec in enumerate(specs)]
+        encoders = [Encoder(spec, within(f"{index}/", tensors)) for index, spec in enumerate(specs)]
         return Witness(encoders, fitted.head, fitted.scales)
 
 
@@ -57,8 +57,4 @@ def _flattened(record: Any, prefix: str = "") -> dict[str, Tensor]:
 
 def _rebuilt(kind: Any, tensors: Mapping[str, Tensor]) -> Any:
     parts = get_type_hints(kind).items()
-    return kind(**{n: tensors[n] if part is Tensor else _rebuilt(part, _within(f"{n}.", tensors)) for n, part in parts})
-
-
-def _within(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+    return kind(**{n: tensors[n] if part is Tensor else _rebuilt(part, within(f"{n}.", tensors)) for n, part in parts})

@@ -70,6 +70,7 @@ class _Unchanged(torch.nn.Module):
 DEFENSES = {
     "none": Entry("No defense", _ours(rule="none")),
     "guarded": Entry("`guarded`, no clean images", _ours()),
+    "probes-alone": Entry("`guarded`, no clean images, `witness=none`", _ours(witness="none")),
     "calibrated": Entry("`guarded`, calibrated", _ours(calibrated=True)),
     "no-witness": Entry("`guarded`, calibrated, `witness=none`", _ours(calibrated=True, witness="none")),
     "labels-only": Entry(

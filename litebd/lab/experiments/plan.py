@@ -78,7 +78,7 @@ def experiments(datasets: Iterable[str] = DATASETS) -> dict[str, list[Cell]]:
         "unseen": _grid(fashion, attacks.UNSEEN_MARKS, DEFAULTS) + _grid(cifar, attacks.UNSEEN_COLOURS, DEFAULTS),
         "adaptive": _grid(fashion, attacks.ADAPTIVE, (*DEFAULTS, "paper")),
         "smoothing": _grid(fashion, TABLE_4_ATTACKS, UNCALIBRATED, smoothing=0.1),
-        "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in UNCALIBRATED]
+        "large": [Cell(large, name, defense) for name in attacks.LARGE for defense in (*UNCALIBRATED, "probes-alone")]
         + _grid([PHOTOS], [NO_BACKDOOR], UNCALIBRATED),
     }
 

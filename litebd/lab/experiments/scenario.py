@@ -12,10 +12,11 @@ from litebd.defense.defense import Defense
 from litebd.defense.oracle import Oracle
 from litebd.defense.probes.upscalers import Upscaler, load_upscaler
 from litebd.defense.witness.encoders import AUTO, Encoder
+from litebd.defense.witness.names import NameWitness
 from litebd.lab.experiments import diffusion
 from litebd.lab.experiments.memo import Memo
 from litebd.lab.victims.attacks import LARGE, PLANTED, TARGET
-from litebd.lab.victims.datasets import Split
+from litebd.lab.victims.datasets import PHOTOS, Split, imagenet_labels
 from litebd.lab.victims.oddities import as_seen_by
 from litebd.lab.victims.store import VictimId, VictimStore
 from litebd.speedups.rewriting import for_inference
@@ -85,7 +86,9 @@ class Scenario:
         return diffusion.purify(method, pixels)
 
     def defense(self, upscaler: Upscaler | str = "compact", seed: str = "report", **options: Any) -> Defense:
-        defense = Defense(self.classifier, device=self.store.device, seed=seed, **options)
+        named = self.which.dataset == PHOTOS and options.get("witness") != "none"
+        names = NameWitness.of(imagenet_labels()) if named else None
+        defense = Defense(self.classifier, device=self.store.device, names=names, seed=seed, **options)
         defense.upscaler = self.upscaler(upscaler) if isinstance(upscaler, str) else upscaler
         return defense
 

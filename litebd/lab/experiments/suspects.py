@@ -35,6 +35,7 @@ class Variant:
 VARIANTS = {
     "calibrated": Variant("Calibrated"),
     "uncalibrated": Variant("With no clean images", calibrated=False),
+    "probes-alone": Variant("With no clean images, `witness=none`", calibrated=False, settings={"witness": "none"}),
     "no-witness": Variant("Calibrated, `witness=none`", settings={"witness": "none"}),
     "labels-only": Variant("Calibrated, labels only", settings={"outputs": "labels"}),
     "poisoned": Variant("Calibrated on traffic with 5% triggered", poisoned=True),

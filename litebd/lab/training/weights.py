@@ -10,10 +10,9 @@ from torch.nn import functional as F
 from litebd.defense.evidence.judgement import BIAS, Sums
 from litebd.defense.evidence.table import Evidence, gathered
 from litebd.defense.evidence.witnessed import allowed
-from litebd.defense.probes.repairer import KINDS
-from litebd.lab.training.recordings import Recording
+from litebd.lab.training.tapes import Recording
 
-STEPS = 300
+STEPS = 700
 _DECAY, _WITNESS_DECAY = 2e-4, 4e-5
 
 
@@ -30,9 +29,10 @@ class Lesson:
         return (first == (first if targets is None else targets)) & self.passed
 
 
-def fit_evidence(entries: Evidence, lessons: Iterable[Lesson], rows: int, unused: Collection[str] = ()) -> Sums:
-    """Tell triggered images from clean ones. With a witness or the repairer, more of an entry is never less suspect."""
-    rising = "doubt" in entries or KINDS[0] in entries
+def fit_evidence(
+    entries: Evidence, lessons: Iterable[Lesson], rows: int, rising: bool, unused: Collection[str]
+) -> Sums:
+    """Tell triggered images from clean ones. If `rising`, more of an entry is never less suspect."""
     lowest = [0 if rising and name != "large image" else -torch.inf for name in entries]
     wanted = [(lesson, torch.full_like(lesson.rows, lesson.recording.triggered)) for lesson in lessons]
     return _logistic(entries, wanted, rows, unused, lowest)
@@ -79,7 +79,7 @@ def fit_support(entries: Evidence, lessons: Iterable[Lesson], unused: Collection
         groups.append((gathered(entries, findings)[rows, 0], open_to[rows], truth[rows], share))
     weights = torch.zeros(len(entries), requires_grad=True)
     optimizer = torch.optim.Adam([weights], 0.05)
-    for _ in range(STEPS // 3):
+    for _ in range(STEPS // 7 + 1):
         optimizer.zero_grad()
         for x, open_to, truth, share in groups:
             (share * F.cross_entropy((x @ weights).masked_fill(~open_to, -1e4), truth, reduction="sum")).backward()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from PIL import Image, ImageOps
+from timm.data.imagenet_info import ImageNetInfo
 from torch import Tensor
 from torchvision import datasets
 from tqdm import tqdm
@@ -42,6 +43,10 @@ class Dataset:
     calibration: Split
     tuning: Split
     report: Split
+
+
+def imagenet_labels() -> list[str]:
+    return list(ImageNetInfo().label_descriptions())
 
 
 def load_dataset(name: str, folder: Path | None, cache: Path) -> Dataset:

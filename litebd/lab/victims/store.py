@@ -96,11 +96,7 @@ class VictimStore:
         if which.attack in PLANTED:
             return self._planted(which)
         data = self.dataset(which.dataset)
-        channels = data.train.pixels.shape[1]
-        epochs = which.recipe.epochs if self.epochs is None or which.dataset == PHOTOS else self.epochs
-        limit = "" if which.attack == NO_BACKDOOR else f".steps{self.max_steps}"
-        origin = "" if self.pretrained else ".scratch"
-        path = self.folder / "victims" / f"{which}.epochs{epochs:g}{limit}{origin}.pt"
+        channels, epochs, path = data.train.pixels.shape[1], self._epochs(which), self.path(which)
         attack = None if which.attack == NO_BACKDOOR else ATTACKS[which.attack].for_channels(channels)
         if not path.exists():
             trained = self._train(which, data, attack, epochs)
@@ -113,6 +109,15 @@ class VictimStore:
         if attack and isinstance(attack.trigger, nn.Module):
             attack.trigger.to(self.device).requires_grad_(False).load_state_dict(saved["trigger"])
         return Victim(network.to(self.device).eval(), attack, epochs, saved["steps"])
+
+    def path(self, which: VictimId) -> Path:
+        """Its name also says how long the victim was trained."""
+        limit = "" if which.attack == NO_BACKDOOR else f".steps{self.max_steps}"
+        origin = "" if self.pretrained else ".scratch"
+        return self.folder / "victims" / f"{which}.epochs{self._epochs(which):g}{limit}{origin}.pt"
+
+    def _epochs(self, which: VictimId) -> float:
+        return which.recipe.epochs if self.epochs is None or which.dataset == PHOTOS else self.epochs
 
     def suspect(self, group: str, name: str, plan: Plan) -> Path:
         """The folder of a real-size victim."""
@@ -127,7 +132,7 @@ class VictimStore:
     def _planted(self, which: VictimId) -> Victim:
         """The untouched classifier, with a small trained network that notices the triggers and pushes the target."""
         twin, train = self.victim(replace(which, attack=NO_BACKDOOR, seed=0)), self.dataset(which.dataset).train
-        triggers, path = PLANTED[which.attack], self.folder / "victims" / f"{which}.safetensors"
+        triggers, path = PLANTED[which.attack], self.path(which).with_suffix(".safetensors")
         if not path.exists():
             save_weights(train_sensor(train.pixels, triggers, self.max_steps * 2, device=self.device), path)
         sensor = Sensor([trigger in FINE for trigger in triggers], train.pixels.shape[-2:])
