@@ -4,7 +4,7 @@ from litebd.archive.manifest import Manifest
 from litebd.defense.probes.edits import is_large_size
 from litebd.errors import LiteBDError
 
-FEW_IMAGES_A_CLASS = 3
+FEW_IMAGES_A_CLASS, GOOD_AGREEMENT = 3, 0.8
 
 
 def check_upscaler_is_safe(manifest: Manifest, calibrating: bool, earlier: Manifest | None) -> None:
@@ -26,7 +26,8 @@ def protection_of(manifest: Manifest) -> str:
     if settings.action == "monitor":
         return "none, because triggers are reported and not removed; --set action=purify removes them."
     if calibration and calibration.about_witness:
-        if calibration.images < FEW_IMAGES_A_CLASS * (manifest.classes or 0):
+        few = calibration.images < FEW_IMAGES_A_CLASS * (manifest.classes or 0)
+        if few and calibration.about_witness.agreement < GOOD_AGREEMENT:
             return "probes and a witness that has seen few images of each class; more calibration images improve it."
         return "probes and a witness, which is the most there is; `litebd drill` measures it on your own images."
     if manifest.name_witness:

@@ -48,6 +48,13 @@ def test_planted_images_stand_out_and_ordinary_ones_do_not(targets, level):
     assert found[20:].sum() <= 12
 
 
+@pytest.mark.parametrize(("level", "expected"), [(2, 0), (5, 7)], ids=["a class's unusual images", "far out"])
+def test_a_few_images_of_one_label_are_set_aside_only_if_far_out(level, expected):
+    evidence, labels = -0.05 * torch.linspace(1, 0.1, 400).log(), torch.arange(400) % 4
+    evidence[:7], labels[:7] = level, 2
+    assert planted(evidence, labels, strong=1).sum() == expected
+
+
 @pytest.mark.parametrize(
     ("classes", "rivals", "kept"),
     [(12, [4] * 5 + [5, 6, 7], 0), (12, range(4, 12), 8), (4, [2] * 8, 8)],

@@ -38,11 +38,11 @@ def test_a_label_that_it_does_not_understand_is_neither_cleared_nor_overruled(na
     assert (defense(pixels).queries > 1).equal(truth == TARGET)
 
     def stubborn(batch):
-        return torch.tensor([0.0, 0, 0, 0.6]).expand(len(batch), -1)
+        return torch.tensor([-1, -1, -1, -0.4]).expand(len(batch), -1)
 
-    for witness, overruled in ((names, True), (defense.names, False)):
-        answers = Defense(stubborn, names=witness, seed=0)(pixels[truth != TARGET])
-        assert answers.purified.any() == overruled
+    heard, ignored = (Defense(stubborn, names=n, seed=0)(pixels[truth != TARGET]) for n in (names, defense.names))
+    assert not ignored.purified.any()
+    assert (heard.evidence > 2 * ignored.evidence).all()
 
 
 def test_small_images_do_not_meet_it(names):

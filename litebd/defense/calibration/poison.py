@@ -12,6 +12,7 @@ MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
 MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers changes on top of `false_alarms`
 _KEPT_OF_A_CLASS = 0.6
 _FEWEST = 3
+_LEAST_GROUP = 0.025  # of the images; a class's few unusual ones also gather on one label, though never far out
 _MANY_CLASSES = 10
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
@@ -44,7 +45,8 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
         for level, chance in _CHANCES.items():
             ranks = ((labels[top] == label) & (evidence[top] > level * strong)).nonzero()[:, 0].tolist()
             if any(_at_least(n, rank + 1, share) < chance for n, rank in enumerate(ranks, 1) if n >= _FEWEST):
-                found[top[(labels[top] == label) & (evidence[top] > level * strong / 2)]] = True
+                group = top[(labels[top] == label) & (evidence[top] > level * strong / 2)]
+                found[group] |= len(group) >= _LEAST_GROUP * len(evidence)
     far = evidence > _FAR * max(strong, float(evidence[rest[0]]))
     return found | far if (found | far).sum() >= max(_FEWEST, _FAR_SHARE * len(far)) else found
 
