@@ -31,7 +31,9 @@ def test_a_packed_convolution_equals_torchs_at_every_size_and_in_a_copy(options)
     for shape in [(1, 16, 5, 5), (40, 16, 5, 5), (3, 16, 13, 30), (16, 7, 7), (0, 16, 5, 5), (2, 16, 8, 8)]:
         inputs = torch.randn(shape)
         torch.testing.assert_close(layer(inputs), nn.Conv2d.forward(layer, inputs))
-    assert layer._packed[1].is_mkldnn
+    few, many = (layer._packed[torch.float32, (count, 16, 5, 5)] for count in (1, 40))
+    assert (few.is_mkldnn, many.is_mkldnn) == (True, True)
+    assert len({id(each) for each in layer._packed.values()}) < 4  # the shapes
     torch.testing.assert_close(copy.deepcopy(layer)(inputs), layer(inputs))
 
 

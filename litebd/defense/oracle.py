@@ -13,13 +13,13 @@ from litebd.errors import DefenseError
 
 _CPU_ROWS = 2**11
 _SUREST = 20  # a sigmoid has long saturated; one larger logit would dwarf every other label's evidence
-_GPU_PIXELS = 2**22
+_CPU_PIXELS, _GPU_PIXELS = 2**18, 2**22
 
 
 def chunk_size(pixels: Tensor) -> int:
-    """On a CPU, 64 images at 32x32 and 9 at 224x224: fewer read the weights too often, and more outgrow the cache."""
+    """On a CPU, 64 images at 32x32 and 5 at 224x224: fewer read the weights too often, and more only take memory."""
     area = pixels.shape[-2] * pixels.shape[-1]
-    return max(1, _CPU_ROWS // math.isqrt(area) if pixels.is_cpu else _GPU_PIXELS // area)
+    return max(1, min(_CPU_ROWS // math.isqrt(area), _CPU_PIXELS // area) if pixels.is_cpu else _GPU_PIXELS // area)
 
 
 def labels_of(scores: Tensor) -> Tensor:

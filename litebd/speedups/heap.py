@@ -1,11 +1,19 @@
 """Spare each pass through a network the page faults of fresh memory."""
 
-_JUST_UNDER_GLIBCS_LIMIT = 31 * 2**20
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_KEPT = 2**28
+_LARGEST_BLOCK = 2**25  # glibc's limit
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands a freed block back to the system unless it has seen a larger one freed, so show it one.
+    """glibc hands freed memory back to the system at once, which can halve a network's speed.
 
     It affects the whole process, so only a program's entry point calls it.
     """
-    bytes(_JUST_UNDER_GLIBCS_LIMIT)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)

@@ -4,6 +4,7 @@ Left to itself, torch rearranges a convolution's weights on every call, and give
 twice as long on AMD's processors. These are the operators that its own compiler uses; they need no compiler.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,26 +18,32 @@ class _Packed(nn.Module):
     """Its weights must not change. Off the CPU, or where gradients are wanted, torch's own kernel runs."""
 
     weight: Tensor
-    _packed: tuple[Any, Tensor] | None = None  # what it was packed for, and the weights
+
+    @cached_property
+    def _packed(self) -> dict[Any, Tensor]:
+        """The weights, by the inputs that they were packed for. Those of one layout share a copy."""
+        return {}
 
     def _takes(self, inputs: Tensor) -> bool:
         usual = inputs.is_cpu and inputs.dtype == self.weight.dtype and inputs.numel() > 0
         return usual and not torch.is_grad_enabled()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_packed": None}  # packed weights cannot be copied
+        return {name: value for name, value in vars(self).items() if name != "_packed"}  # they cannot be copied
 
 
 class PackedConvolution(_Packed, nn.Conv2d):
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim != 4 or not self._takes(inputs):
             return super().forward(inputs)
-        geometry, kind = (self.padding, self.stride, self.dilation, self.groups), (inputs.dtype, inputs.shape[2:])
-        if (packed := self._packed) is None or packed[0] != kind:
+        geometry, kind = (self.padding, self.stride, self.dilation, self.groups), (inputs.dtype, inputs.shape)
+        if kind not in self._packed:
+            # The best layout depends on the batch, and oneDNN silently rearranges any other on every call.
             weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, inputs.shape)
-            self._packed = packed = kind, weight
+            layout = tuple(torch.ops.mkldnn._get_mkldnn_serialized_md(weight).tolist())
+            self._packed[kind] = self._packed.setdefault(layout, weight)
         outputs: Tensor = torch.ops.mkldnn._convolution_pointwise(
-            inputs, packed[1], self.bias, *geometry, "none", [], ""
+            inputs, self._packed[kind], self.bias, *geometry, "none", [], ""
         )
         return outputs
 
@@ -48,9 +55,9 @@ class PackedLinear(_Packed, nn.Linear):
         if inputs.ndim < 2 or not self._takes(inputs) or (large and rows < _FEWEST_ROWS):
             return super().forward(inputs)
         if not large:
-            if (packed := self._packed) is None or packed[0] != inputs.dtype:
-                self._packed = packed = inputs.dtype, torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-            weight = packed[1]
+            if inputs.dtype not in self._packed:
+                self._packed[inputs.dtype] = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+            weight = self._packed[inputs.dtype]
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, self.bias, "none", [], "")
         return outputs
 

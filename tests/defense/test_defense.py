@@ -96,7 +96,7 @@ def test_a_classifier_may_change_its_input():
 
 
 @pytest.mark.parametrize(
-    ("side", "images", "expected"), [(32, 64, [64]), (32, 66, [33, 33]), (224, 19, [7, 6, 6]), (2100, 2, [1, 1])]
+    ("side", "images", "expected"), [(32, 64, [64]), (32, 66, [33, 33]), (224, 13, [5, 4, 4]), (2100, 2, [1, 1])]
 )
 def test_queries_come_in_bounded_even_chunks(side, images, expected):
     sizes = []

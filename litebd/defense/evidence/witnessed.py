@@ -12,7 +12,7 @@ from litebd.defense.probes.table import Probe
 from litebd.defense.witness.head import SIGNS
 
 LEAST_CHANCE = 0.02  # of the likeliest label's; the witness rejects a label that has less
-ABSTAINING = 2.0  # the doubt about a label whose name is not understood: too much to clear, too little to accuse
+ABSTAINING = 2.0  # the doubt about a label whose name is not understood, which is too much to clear it
 
 
 def _known(labels: Tensor, opinion: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ AT_FIRST_SIGHT: Evidence = {
     **{name: _excess([name], 0, 6) for name in SIGNS},
     "oddest": _excess(SIGNS, 2, 6),
 }
-BY_NAME: Evidence = {"doubt": lambda f: torch.where(_sign(f, "understood") > 0, _doubt(f).clamp(-3, 12), ABSTAINING)}
+BY_NAME: Evidence = {"doubt": lambda f: torch.where(_sign(f, "understood") > 0, _doubt(f), ABSTAINING)}
 
 
 def evidence(probes: Sequence[Probe], alone: Callable[[Findings], Tensor]) -> Evidence:
@@ -82,8 +82,9 @@ def evidence(probes: Sequence[Probe], alone: Callable[[Findings], Tensor]) -> Ev
 
 
 def with_names(alone: Callable[[Findings], Tensor]) -> Evidence:
+    """Doubt grows with the number of labels that are alike, and surprise does not."""
     return {
-        "doubt": lambda f: BY_NAME["doubt"](f) / 3,
+        "surprise": lambda f: _surprise(f).clamp(-1, 4) * _sign(f, "understood"),
         "probes": lambda f: _verdict(alone, f),
         "lead: first": from_probes(())["lead: first"],
     }

@@ -21,7 +21,7 @@ from litebd.validation import Validated
 IMAGENET = "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7"  # it knows those 1,000 labels
 AUTO = "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454", IMAGENET
 LABEL_VECTORS = "label_vectors"
-_USUAL_LENGTH = 14  # of IMAGENET's summary of a photo, before that is made a unit vector
+_LOGIT_SCALE = 24  # makes IMAGENET about as sure of a unit summary as SigLIP is
 _PATCHES = 8  # along a side, for a plain vision transformer
 _SIDES = (128, 224)  # a network that takes any size gets the image's own, within these
 _STAGES = 4
@@ -103,7 +103,7 @@ class Encoder(nn.Module):
                 network = _timm().create_model(
                     spec.architecture, True, pretrained_cfg_overlay=source, num_classes=classes, **spec.arguments
                 )
-            own = {LABEL_VECTORS: _USUAL_LENGTH * network.get_classifier().weight.detach()} if classes else {}
+            own = {LABEL_VECTORS: _LOGIT_SCALE * network.get_classifier().weight.detach()} if classes else {}
             network.reset_classifier(0)
             encoder = cls(spec, rounded(network.state_dict() | own))
             encoder(torch.zeros(1, 3, image_side, image_side, device="cpu"))
@@ -159,7 +159,7 @@ def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
 
 
 def chunks_of(pixels: Tensor) -> Sequence[Tensor]:
-    chunks: Sequence[Tensor] = pixels.split(min(chunk_size(pixels), _CHUNK if pixels.is_cpu else 8 * _CHUNK))
+    chunks: Sequence[Tensor] = pixels.split(min(2 * chunk_size(pixels), _CHUNK if pixels.is_cpu else 8 * _CHUNK))
     return chunks
 
 

@@ -53,7 +53,7 @@ def _logistic(
     share = torch.cat([torch.full((int(each.rows.sum()),), each.weight / len(each.rows)) for each, _ in lessons])
     x, names, lowest = F.pad(x, (0, 1), value=1), [*entries, BIAS], torch.tensor([*least, -torch.inf])
     used = torch.tensor([name not in unused for name in names])
-    decay = _WITNESS_DECAY if "doubt" in entries else _DECAY
+    decay = _WITNESS_DECAY if {"doubt", "surprise"} & set(entries) else _DECAY
 
     tables = (0.3 * torch.randn(4, rows, len(names), generator=torch.Generator().manual_seed(0))).requires_grad_()
     optimizer = torch.optim.Adam([tables], 0.08)
