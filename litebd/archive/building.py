@@ -105,8 +105,8 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
         if existing:
             check_nothing_is_lost(archive, existing, manifest, bool(clean))
         if not clean:
-            kept = None if "witness" in order.settings else earlier
-            manifest = with_name_witness(manifest, folder, kept, names, order.note)
+            retry = "witness" in order.settings and not (earlier and earlier.name_witness)
+            manifest = with_name_witness(manifest, folder, None if retry else earlier, names, order.note)
         contents = Contents(manifest, folder, device, trial.network)
         if order.calibration:
             reused = revision and revision.keeps_encoders(order.settings)

@@ -56,7 +56,7 @@ class Defense:
         if isinstance(classifier, torch.nn.Module) and any(map(_is_learning, classifier.modules())):
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
-        self.rule, self.names = LATEST, names
+        self.rule, self.names = LATEST, None if self.options.witness == "none" else names
         self._oracle = Oracle(classifier, self.options.outputs, twin)
         self._device = device
         self.replays: Replays | None = None  # an archive sets this on a GPU

@@ -20,6 +20,7 @@ ISOLATED = """
 import sys, types, yaml
 sys.path[:] = [path for path in sys.path if path != {checkout!r}]
 sys.modules.update(dict.fromkeys(["timm", "torchvision", "spandrel", "requests", "jinja2", "huggingface_hub", "cv2"]))
+sys.modules.update(dict.fromkeys(["tqdm", "transformers", "tokenizers"]))
 from unittest.mock import MagicMock
 from litebd_handler import Handler
 config = yaml.safe_load(open("model-config.yaml"))

@@ -40,7 +40,7 @@ def test_it_is_packed_kept_by_a_revision_and_replaced_by_a_calibration(build, cl
     before = stored(tmp_path).checksums
     with monkeypatch.context() as patch:
         patch.setattr(encoders, "_download", None)
-        assert cli("archive", "--model", ARCHIVE, "--set", "action=reject").status == 0
+        assert cli("archive", "--model", ARCHIVE, "--set", "action=reject", "--set", "witness=auto").status == 0
         assert stored(tmp_path).checksums == before
         assert "witness" in open_archive(tmp_path / ARCHIVE).defense(coloured(2)[0]).seconds
 

@@ -57,13 +57,14 @@ def test_a_few_images_of_one_label_are_set_aside_only_if_far_out(level, expected
 
 @pytest.mark.parametrize(
     ("classes", "rivals", "kept"),
-    [(12, [4] * 5 + [5, 6, 7], 0), (12, range(4, 12), 8), (4, [2] * 8, 8)],
-    ids=["a pair of classes", "a trigger", "too few classes to tell"],
+    [(12, [4] * 5 + [5, 6, 7], 0), (12, range(4, 12), 8), (12, [9] * 8, 8), (5, [4] * 8, 8)],
+    ids=["a pair of classes", "a trigger", "a trigger on one class", "too few classes to tell"],
 )
 def test_a_class_that_resembles_another_is_not_taken_for_a_backdoor(classes, rivals, kept):
     labels = torch.cat([torch.full((8,), 3), torch.arange(classes)])
     accused, rivals = torch.arange(len(labels)) < 8, torch.tensor([*rivals, *range(classes)])
-    assert without_look_alikes(accused, 3.0 * accused, labels, rivals).sum() == kept
+    scores = -(labels[:, None] + 0.1 - torch.arange(classes)).abs()  # each class resembles the next
+    assert without_look_alikes(accused, 3.0 * accused, labels, rivals, scores).sum() == kept
 
 
 @pytest.mark.parametrize("change", [{"bands": 40}, {"scale": 0.5}, {"detector": "none"}, {"outputs": "labels"}])

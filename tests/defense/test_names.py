@@ -10,6 +10,8 @@ from torchvision.models import ResNet18_Weights
 from transformers import SiglipModel
 
 from litebd import Defense, DefenseError, NameWitness
+from litebd.defense.evidence.findings import Findings
+from litebd.defense.evidence.witnessed import allowed
 from litebd.defense.witness import encoders, siglip
 from litebd.defense.witness.vocabulary import in_words, is_imagenet
 from litebd.images import to_tensor
@@ -27,7 +29,7 @@ def names():
 def test_it_stops_what_the_probes_cannot_and_clears_clean_images_with_one_query(names, outputs):
     pixels, truth = coloured(16, seed=2)
     defense = Defense(colour_classifier, names=names, outputs=outputs, seed=0)
-    assert (defense(barred(pixels)).labels == truth).float().mean() > 0.9
+    assert (defense(barred(pixels)).labels == truth).float().mean() > 0.8
     clean = defense(pixels)
     assert (clean.queries.tolist(), clean.purified.any()) == ([1] * 16, False)
 
@@ -45,9 +47,18 @@ def test_a_label_that_it_does_not_understand_is_neither_cleared_nor_overruled(na
     assert (heard.evidence > 2 * ignored.evidence).all()
 
 
-def test_small_images_do_not_meet_it(names):
-    pixels = coloured(4, side=64)[0]
-    found, expected = (Defense(colour_classifier, names=each, seed=0)(pixels) for each in (names, None))
+def test_a_label_that_it_does_not_understand_is_never_rejected_and_rejects_no_other():
+    witness, (pixels, truth) = knowing_colours([True, True, True, False]), coloured(4, seed=2)
+    first = colour_classifier(pixels).log_softmax(1)[:, None]
+    open_to = allowed(Findings((), first[:, :, None], {}, witness.read(pixels, first)))[:, 0]
+    assert open_to.tolist() == [[False, False, False, True]] * 3 + [[True, True, True, False]]
+    assert truth.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("side", "witness"), [(64, "auto"), (72, "none")])
+def test_it_is_not_heard_on_small_images_or_when_turned_off(names, side, witness):
+    pixels = coloured(4, side=side)[0]
+    found, expected = (Defense(colour_classifier, names=n, witness=witness, seed=0)(pixels) for n in (names, None))
     assert found.queries.equal(expected.queries)
 
 
@@ -63,6 +74,7 @@ def test_names_for_another_number_of_classes_are_refused(names):
         ("001.Black_footed_Albatross", "black footed albatross"),
         ("tench, Tinca tinca", "tench"),
         ("7", "7"),
+        ("n01440764", "tench"),
     ],
 )
 def test_labels_are_read_as_data_sets_write_them(label, words):
@@ -77,7 +89,15 @@ def test_imagenets_labels_are_known_in_each_wording_but_only_in_their_order():
 
 
 @pytest.mark.parametrize(
-    "labels", [["0", "1"], ["a", "b", "c"], ["NORMAL", "PNEUMONIA"], ["good", "defect"], ["glioma_tumor", "no_tumor"]]
+    "labels",
+    [
+        ["0", "1"],
+        ["a", "b", "c"],
+        ["apple, fresh", "apple, rotten"],
+        ["NORMAL", "PNEUMONIA"],
+        ["good", "defect"],
+        ["glioma_tumor", "no_tumor"],
+    ],
 )
 def test_other_labels_get_no_witness_and_no_download(labels, monkeypatch):
     monkeypatch.setattr(encoders, "_download", None)

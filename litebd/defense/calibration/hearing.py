@@ -31,6 +31,7 @@ class Hearing:
     evidence: Tensor
     labels: Tensor  # that the evidence is against
     rivals: Tensor  # that would replace them
+    first: Tensor  # the classifier's (N, H, ...) replies
     strong: float  # the rule's own threshold
     costs: Tensor | None = None  # the accuracy that changing the answer is expected to lose
     gates: Gates | None = None
@@ -38,7 +39,9 @@ class Hearing:
 
     def planted(self) -> Tensor:
         accused = poison.planted(self.evidence, self.labels, self.strong)
-        return poison.without_look_alikes(accused, self.evidence, self.labels, self.rivals)
+        if not self.first.is_floating_point():
+            return accused
+        return poison.without_look_alikes(accused, self.evidence, self.labels, self.rivals, self.first[:, 0])
 
 
 def batches(rows: Tensor, levels: Tensor, title: str) -> "tqdm[Tensor]":
@@ -63,10 +66,11 @@ def without_witness(begin: Begin, levels: Tensor) -> Hearing:
         rule, views = LATEST.without_witness(views)
         guarded.decide(querier, views, rule)
         querier.check()
-        found.append((querier.evidence, querier.doubted, querier.rivals[:, 0]))
-    evidence, labels, rivals = map(torch.cat, zip(*found, strict=True))
-    strong = rule.judgement(querier.first.is_floating_point(), witness=False).threshold
-    return Hearing(evidence, labels, rivals, strong)
+        replies = querier.oracle.replies(querier.first[:, None])[:, :, 0]
+        found.append((querier.evidence, querier.doubted, querier.rivals[:, 0], replies))
+    evidence, labels, rivals, first = map(torch.cat, zip(*found, strict=True))
+    strong = rule.judgement(first.is_floating_point(), witness=False).threshold
+    return Hearing(evidence, labels, rivals, first, strong)
 
 
 class Witnessed:
@@ -100,7 +104,8 @@ class Witnessed:
             ruling = judge(judgement, gates, findings)
             evidence[rows], labels[rows], rivals[rows] = ruling.evidence.amax(1), ruling.doubted, ruling.labels[:, 0]
             costs[rows] = judgement.cost_of(findings, ruling, None if self._truth is None else self._truth[rows])
-        return Hearing(evidence, labels, rivals, judgement.threshold, costs, gates, float(passed[kept].float().mean()))
+        passed_on = float(passed[kept].float().mean())
+        return Hearing(evidence, labels, rivals, self._first, judgement.threshold, costs, gates, passed_on)
 
     def _probe(self, rows: Tensor) -> None:
         self._rows = torch.cat([self._rows, rows])

@@ -13,7 +13,7 @@ MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers chang
 _KEPT_OF_A_CLASS = 0.6
 _FEWEST = 3
 _LEAST_GROUP = 0.025  # of the images; a class's few unusual ones also gather on one label, though never far out
-_MANY_CLASSES = 10
+_NEAREST = 0.1  # of the classes may resemble one
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
 _FAR, _FAR_SHARE = 3.0, 0.009
@@ -51,18 +51,18 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
     return found | far if (found | far).sum() >= max(_FEWEST, _FAR_SHARE * len(far)) else found
 
 
-def without_look_alikes(accused: Tensor, evidence: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
-    """The accused, but for a label where most of the evidence points to the same one of many others.
+def without_look_alikes(accused: Tensor, evidence: Tensor, labels: Tensor, rivals: Tensor, scores: Tensor) -> Tensor:
+    """The accused, but for a label where most of the evidence points to one class that resembles it.
 
-    A trigger is put on images of any class, so theirs scatter. A class that is told from another by its colour or its
-    handedness looks like a backdoor too, and if it were set aside its answers would change in service.
+    A class that is told from another by its colour or its handedness looks like a backdoor, and if it were set aside
+    its answers would change in service. `scores` are (N, K), and show what the label's other images resemble.
     """
-    if len(labels.unique()) < _MANY_CLASSES or rivals.max() < 2:  # a multi-label classifier's rivals are on and off
-        return accused
     kept = accused.clone()
     for label in labels[accused].unique():
-        group = accused & (labels == label)
-        alike = group & (rivals == rivals[group].mode().values)
+        group, others = accused & (labels == label), ~accused & (labels == label)
+        rival = rivals[group].mode().values
+        nearest = scores[others].mean(0).topk(1 + int(_NEAREST * scores.shape[1])).indices[1:]
+        alike = group & (rivals == rival) & (nearest == rival).any() & others.any()
         if alike.sum() > _FEWEST and evidence[alike].sum() > evidence[group].sum() / 2:
             kept &= ~group
     return kept

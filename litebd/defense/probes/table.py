@@ -67,7 +67,7 @@ _NAMED = {probe.name: probe for probe in PROBES}
 
 # Some classifiers give the first label to the discs alone, and a transplant then shows nothing.
 BARE_DISCS = Probe("discs", 2, lambda v: plain_discs(v.pixels).expand_as(v.pixels), transplant=True)
-# For large images with no witness. Every view of those starts from the repairer's work.
+# For large images with no fitted witness. Every view of those starts from the repairer's work.
 REPAIRING_PROBES = (
     Probe("repaired", 1, lambda v: v.source),
     replace(_NAMED["restored"], screen=None),

@@ -1,5 +1,6 @@
 """A witness that needs no images, because it knows what the labels' names mean."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from litebd.defense.evidence.judgement import Gates
+from litebd.defense.evidence.witnessed import LEAST_CHANCE
 from litebd.defense.oracle import labels_of
 from litebd.defense.witness.encoders import IMAGENET, Encoder, EncoderSpec, chunks_of
 from litebd.defense.witness.reading import Reading
@@ -24,7 +26,7 @@ _SIDE = 160
 
 
 class NameWitness:
-    """`understood` is (K,) booleans. About any other label, it neither clears an image nor doubts it."""
+    """`understood` is (K,) booleans. It has no opinion on an answer of any other label, and never rejects one."""
 
     def __init__(self, encoder: Encoder, understood: Tensor) -> None:
         assert encoder.label_vectors is not None
@@ -53,12 +55,15 @@ class NameWitness:
         if meanings.device not in self._placed:
             self._placed[meanings.device] = [each.to(meanings.device) for each in self._known]
         vectors, understood = self._placed[meanings.device]
-        opinion = (meanings @ vectors.T).log_softmax(1)[:, None]
+        if first.is_floating_point() and first.shape[1:] != (1, len(vectors)):
+            raise DefenseError(f"the names are for a classifier that chooses one of {len(vectors)} labels")
+        heard = understood[labels_of(first).clamp(0, len(vectors) - 1)].float()
+        logits = meanings @ vectors.T * heard
+        possible = logits.maximum(logits.amax(1, keepdim=True) + math.log(2 * LEAST_CHANCE))
+        opinion = torch.where(understood, logits, possible).log_softmax(1)[:, None]
         if not first.is_floating_point():
             opinion = F.pad(opinion, (0, 1), value=-1e4)  # for every label that it does not know
-        elif first.shape != opinion.shape:
-            raise DefenseError(f"the names are for a classifier that chooses one of {len(vectors)} labels")
-        return Reading(opinion, {"understood": understood[labels_of(first).clamp(0, len(vectors) - 1)].float()})
+        return Reading(opinion, {"understood": heard})
 
     def save(self, path: str | Path) -> None:
         tensors = self.encoder.weights() | {"understood": self._known[1]}

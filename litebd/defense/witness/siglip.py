@@ -10,7 +10,6 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from litebd.defense.witness.encoders import LABEL_VECTORS, Encoder, EncoderSpec, located, rounded, within
 from litebd.defense.witness.vocabulary import in_words
@@ -58,7 +57,8 @@ def siglip_knowing(labels: Sequence[str]) -> Encoder:
 
 def _captions(labels: Sequence[str], vocabulary: Path, config: dict[str, Any], weights: Mapping[str, Tensor]) -> Tensor:
     """(K, D) unit vectors. It was trained on captions that were padded to its full length."""
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer  # a server need not have these
+    from tqdm import tqdm
     from transformers import SiglipTextConfig, SiglipTextModel
 
     config = config | {"bos_token_id": None, "eos_token_id": None}  # unused, and the defaults draw a warning
@@ -68,7 +68,7 @@ def _captions(labels: Sequence[str], vocabulary: Path, config: dict[str, Any], w
     tokenizer, length = Tokenizer.from_file(str(vocabulary)), tower.config.max_position_embeddings
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding(pad_id=tower.config.pad_token_id, length=length)
-    tokens = torch.tensor([tokenizer.encode(f"a photo of a {in_words(label)}").ids for label in labels])
+    tokens = torch.tensor([tokenizer.encode(f"a photo of a {words}").ids for words in map(in_words, labels)])
     batches = tqdm(tokens.split(16), desc="reading the labels", unit="batch", disable=None, leave=False)
     return F.normalize(torch.cat([tower(batch).pooler_output for batch in batches]))
 

@@ -86,8 +86,7 @@ class Scenario:
         return diffusion.purify(method, pixels)
 
     def defense(self, upscaler: Upscaler | str = "compact", seed: str = "report", **options: Any) -> Defense:
-        named = self.which.dataset == PHOTOS and options.get("witness") != "none"
-        names = NameWitness.of(imagenet_labels()) if named else None
+        names = NameWitness.of(imagenet_labels()) if self.which.dataset == PHOTOS else None
         defense = Defense(self.classifier, device=self.store.device, names=names, seed=seed, **options)
         defense.upscaler = self.upscaler(upscaler) if isinstance(upscaler, str) else upscaler
         return defense
