@@ -57,14 +57,14 @@ def test_a_few_images_of_one_label_are_set_aside_only_if_far_out(level, expected
 
 @pytest.mark.parametrize(
     ("classes", "rivals", "kept"),
-    [(12, [4] * 5 + [5, 6, 7], 0), (12, range(4, 12), 8), (12, [9] * 8, 8), (5, [4] * 8, 8)],
-    ids=["a pair of classes", "a trigger", "a trigger on one class", "too few classes to tell"],
+    [(20, [4] * 5 + [5, 5, 7], 0), (20, range(4, 12), 8), (20, [9] * 8, 8), (6, [0, 1, 2, 4, 5, 4, 5, 4], 8)],
+    ids=["classes that look alike", "a trigger", "a trigger on one class", "a trigger among few classes"],
 )
-def test_a_class_that_resembles_another_is_not_taken_for_a_backdoor(classes, rivals, kept):
-    labels = torch.cat([torch.full((8,), 3), torch.arange(classes)])
-    accused, rivals = torch.arange(len(labels)) < 8, torch.tensor([*rivals, *range(classes)])
-    scores = -(labels[:, None] + 0.1 - torch.arange(classes)).abs()  # each class resembles the next
-    assert without_look_alikes(accused, 3.0 * accused, labels, rivals, scores).sum() == kept
+def test_a_class_that_resembles_others_is_not_taken_for_a_backdoor(classes, rivals, kept):
+    clean = torch.arange(classes).repeat_interleave(10)
+    usual = (clean + 1 + torch.arange(len(clean)) % 2) % classes  # each class resembles the next two
+    labels, rivals = torch.cat([torch.full((8,), 3), clean]), torch.cat([torch.tensor([*rivals]), usual])
+    assert without_look_alikes(torch.arange(len(labels)) < 8, labels, rivals).sum() == kept
 
 
 @pytest.mark.parametrize("change", [{"bands": 40}, {"scale": 0.5}, {"detector": "none"}, {"outputs": "labels"}])

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from litebd.defense import guarded
 from litebd.defense.calibration import poison
 from litebd.defense.calibration.gates import choose_gates, with_wrong_answers
-from litebd.defense.evidence.findings import Findings
+from litebd.defense.evidence.findings import Findings, without
 from litebd.defense.evidence.judgement import Gates, judge, to_screens
 from litebd.defense.oracle import labels_of
 from litebd.defense.probed import ProbedImages
@@ -30,8 +30,7 @@ class Hearing:
 
     evidence: Tensor
     labels: Tensor  # that the evidence is against
-    rivals: Tensor  # that would replace them
-    first: Tensor  # the classifier's (N, H, ...) replies
+    rivals: Tensor  # (N, H): the answers that would replace the first
     strong: float  # the rule's own threshold
     costs: Tensor | None = None  # the accuracy that changing the answer is expected to lose
     gates: Gates | None = None
@@ -39,9 +38,8 @@ class Hearing:
 
     def planted(self) -> Tensor:
         accused = poison.planted(self.evidence, self.labels, self.strong)
-        if not self.first.is_floating_point():
-            return accused
-        return poison.without_look_alikes(accused, self.evidence, self.labels, self.rivals, self.first[:, 0])
+        multi_label = self.rivals.shape[1] > 1
+        return accused if multi_label else poison.without_look_alikes(accused, self.labels, self.rivals[:, 0])
 
 
 def batches(rows: Tensor, levels: Tensor, title: str) -> "tqdm[Tensor]":
@@ -66,11 +64,11 @@ def without_witness(begin: Begin, levels: Tensor) -> Hearing:
         rule, views = LATEST.without_witness(views)
         guarded.decide(querier, views, rule)
         querier.check()
-        replies = querier.oracle.replies(querier.first[:, None])[:, :, 0]
-        found.append((querier.evidence, querier.doubted, querier.rivals[:, 0], replies))
-    evidence, labels, rivals, first = map(torch.cat, zip(*found, strict=True))
-    strong = rule.judgement(first.is_floating_point(), witness=False).threshold
-    return Hearing(evidence, labels, rivals, first, strong)
+        rivals = torch.where(querier.doubts > 0, querier.rivals, querier.doubted[:, None])
+        found.append((querier.evidence, querier.doubted, rivals))
+    evidence, labels, rivals = map(torch.cat, zip(*found, strict=True))
+    strong = rule.judgement(querier.first.is_floating_point(), witness=False).threshold
+    return Hearing(evidence, labels, rivals, strong)
 
 
 class Witnessed:
@@ -98,14 +96,16 @@ class Witnessed:
         self._probe(passed.index_fill(0, self._rows, False).nonzero()[:, 0])
 
         evidence, costs = torch.zeros(2, len(first), device=first.device)
-        labels, rivals = first[:, 0].clone(), first[:, 0].clone()
+        labels, rivals = first[:, 0].clone(), first.clone()
         if len(rows := self._rows):
             findings = replace(Findings.joined(self._found), reading=fit.reading[rows])
             ruling = judge(judgement, gates, findings)
-            evidence[rows], labels[rows], rivals[rows] = ruling.evidence.amax(1), ruling.doubted, ruling.labels[:, 0]
+            evidence[rows], labels[rows] = ruling.evidence.amax(1), ruling.doubted
+            assert judgement.support
+            rivals[rows] = without(findings.first, judgement.support(findings)).argmax(2)  # even one that it rejects
             costs[rows] = judgement.cost_of(findings, ruling, None if self._truth is None else self._truth[rows])
         passed_on = float(passed[kept].float().mean())
-        return Hearing(evidence, labels, rivals, self._first, judgement.threshold, costs, gates, passed_on)
+        return Hearing(evidence, labels, rivals, judgement.threshold, costs, gates, passed_on)
 
     def _probe(self, rows: Tensor) -> None:
         self._rows = torch.cat([self._rows, rows])

@@ -7,13 +7,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 MOST_SHARE = 0.12  # of the images are examined; the rest show what is usual
 MOST_SET_ASIDE = 0.1  # if they are clean after all, that share of answers changes on top of `false_alarms`
 _KEPT_OF_A_CLASS = 0.6
 _FEWEST = 3
 _LEAST_GROUP = 0.025  # of the images; a class's few unusual ones also gather on one label, though never far out
-_NEAREST = 0.1  # of the classes may resemble one
+_LIKELIER = 0.7  # in log-odds an image
 # Levels of evidence are multiples of the rule's own threshold. The lower the level, the more it takes to be sure.
 _CHANCES = {1.0: 1e-3, 0.25: 1e-7}
 _FAR, _FAR_SHARE = 3.0, 0.009
@@ -51,19 +52,19 @@ def planted(evidence: Tensor, labels: Tensor, strong: float) -> Tensor:
     return found | far if (found | far).sum() >= max(_FEWEST, _FAR_SHARE * len(far)) else found
 
 
-def without_look_alikes(accused: Tensor, evidence: Tensor, labels: Tensor, rivals: Tensor, scores: Tensor) -> Tensor:
-    """The accused, but for a label where most of the evidence points to one class that resembles it.
+def without_look_alikes(accused: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    """The accused, but for a label whose accused images would move to the same classes as its other images would.
 
-    A class that is told from another by its colour or its handedness looks like a backdoor, and if it were set aside
-    its answers would change in service. `scores` are (N, K), and show what the label's other images resemble.
+    A class that is told from others by its colour or its handedness looks like a backdoor, and if it were set aside
+    its answers would change in service. Triggered images would move to the classes of the traffic at large.
     """
-    kept = accused.clone()
+    kept, classes = accused.clone(), int(max(labels.max(), rivals.max())) + 1
     for label in labels[accused].unique():
-        group, others = accused & (labels == label), ~accused & (labels == label)
-        rival = rivals[group].mode().values
-        nearest = scores[others].mean(0).topk(1 + int(_NEAREST * scores.shape[1])).indices[1:]
-        alike = group & (rivals == rival) & (nearest == rival).any() & others.any()
-        if alike.sum() > _FEWEST and evidence[alike].sum() > evidence[group].sum() / 2:
+        group, own = accused & (labels == label), labels == label
+        at_large = F.normalize(labels[~own].bincount(minlength=classes) + 0.5, p=1, dim=0)
+        usual = rivals[own & ~accused & (rivals != label)].bincount(minlength=classes)
+        alike = F.normalize(usual + _FEWEST * at_large, p=1, dim=0)
+        if group.sum() > _FEWEST and ((alike / at_large + 1) / 2)[rivals[group]].log().mean() > _LIKELIER:
             kept &= ~group
     return kept
 
