@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from litebd.defense.evidence.findings import without
 from litebd.defense.evidence.judgement import Gates
 from litebd.defense.evidence.witnessed import LEAST_CHANCE
 from litebd.defense.oracle import labels_of
@@ -57,13 +58,16 @@ class NameWitness:
         vectors, understood = self._placed[meanings.device]
         if first.is_floating_point() and first.shape[1:] != (1, len(vectors)):
             raise DefenseError(f"the names are for a classifier that chooses one of {len(vectors)} labels")
-        heard = understood[labels_of(first).clamp(0, len(vectors) - 1)].float()
-        logits = meanings @ vectors.T * heard
+        logits, label = meanings @ vectors.T, labels_of(first).clamp(0, len(vectors) - 1)
+        heard = understood[label]
+        # An answer that it does not understand is held level with the best other, so that it rules none out.
+        ruled_out = without(label[:, 0], logits)
+        logits = torch.where(heard, logits, ruled_out.scatter(1, label, ruled_out.amax(1, keepdim=True)))
         possible = logits.maximum(logits.amax(1, keepdim=True) + math.log(2 * LEAST_CHANCE))
         opinion = torch.where(understood, logits, possible).log_softmax(1)[:, None]
         if not first.is_floating_point():
             opinion = F.pad(opinion, (0, 1), value=-1e4)  # for every label that it does not know
-        return Reading(opinion, {"understood": heard})
+        return Reading(opinion, {"understood": heard.float()})
 
     def save(self, path: str | Path) -> None:
         tensors = self.encoder.weights() | {"understood": self._known[1]}
