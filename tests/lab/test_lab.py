@@ -77,7 +77,7 @@ def test_reproduce_scores_resumes_and_reports(reproduce, tmp_path, monkeypatch):
         "--dataset cifar10 --defense none guarded shrinkpad zip",
         "--dataset cifar10 --attack badnets --experiment table-1 table-3 table-4 swinir diffusion retries labels-only",
         "--experiment figure-1 figure-4 --attack badnets",
-        "--dataset fashion-mnist photos --attack lira blend --defense guarded",
+        "--dataset fashion-mnist photos --attack lira blend --defense guarded probes-alone",
         "--experiment unseen adaptive --defense guarded paper",
     ):
         assert reproduce(selection).status == 0
