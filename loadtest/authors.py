@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from litebd import Defense
+from litebd import Defense, NameWitness
 from litebd.archive.contents import Contents
 from litebd.defense.replays import Replays
 from litebd.lab.victims.attacks import TARGET
@@ -35,6 +35,9 @@ def against_the_authors(subject: Subject, contents: Contents, weights: Path | No
         upsampler = reference.real_esrganer(weights, device)
         if subject.side == 32:
             tasks |= _uncalibrated(contents, levels, weights)
+        elif names := NameWitness.of(contents.labels):
+            named = Defense(contents.classifier, twin=contents.classifier.twin, device=device, names=names, seed=0)
+            tasks["no calibration, batch of 32"] = Task(named, levels.split(32))
     plain = plain_classifier(subject.folder / "none.mar", device)
     baseline = Task(
         lambda batch: reference.purify(plain, upsampler, batch[0].to(device) / 255, TARGET, to_the_end=True),
