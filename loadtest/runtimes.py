@@ -90,7 +90,7 @@ def main() -> None:
     options = parser.parse_args()
     reuse_freed_memory()
     subjects = {
-        "ResNet-50, 224×224": (timm.create_model("resnet50"), 224, (1, 8)),
+        "ResNet-50, 224×224": (timm.create_model("resnet50"), 224, (1, 5)),
         "ResNet-18, 32×32": (build_network("resnet18-fine", 3, 10, pretrained=False), 32, (1, 32)),
     }
     found = {name: _timed(net.eval(), side, sizes, options.passes) for name, (net, side, sizes) in subjects.items()}
