@@ -103,6 +103,8 @@ def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tens
 
 @torch.no_grad()
 def _findings(defense: Defense, probes: tuple[Probe, ...], repaired: bool, levels: Tensor, stored: Path) -> Findings:
+    replies: dict[str, Tensor]
+    signs: dict[str, Tensor]
     replies, signs = torch.load(stored) if stored.exists() else ({}, {})
     if new := [probe for probe in probes if probe.name not in replies]:
         begun = map(defense.begin, levels.split(16))
