@@ -60,7 +60,8 @@ def test_actions_and_responses(predictor):
 def test_groups_are_bounded_by_pixels_and_taken_only_when_due(demo_archive):
     contents, sizes, taken = open_archive(demo_archive), [], []
     contents.preprocessing = contents.preprocessing.model_copy(update={"size": (1024, 1024)})
-    contents.defense = Defense(lambda x: sizes.append(tuple(x.shape)) or torch.randn(len(x), 10), rule="none")
+    defense = Defense(lambda x: torch.randn(len(x), 10), rule="none")
+    contents.defense = lambda levels: sizes.append(tuple(levels.shape)) or defense(levels)
     outcomes = Predictor(contents).stream(taken.append(number) or CLEAN for number in range(5))
     assert (next(outcomes).queries, taken) == (1, [0, 1])
     assert len(list(outcomes)) == 4
