@@ -4,8 +4,8 @@ import ctypes
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MOST_KEPT = 2**28
-_LARGEST_BLOCK = 2**25  # glibc's limit
+_MOST_KEPT = 2**27
+_LARGEST_BLOCK = 20 * 2**20  # holds a ResNet-50's feature maps; a larger upload goes back as soon as it is freed
 
 
 def reuse_freed_memory() -> None:
