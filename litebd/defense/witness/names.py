@@ -22,7 +22,7 @@ from litebd.defense.witness.siglip import siglip_knowing
 from litebd.defense.witness.vocabulary import LEAST_NOUNS, is_imagenet, nouns_among
 from litebd.errors import DefenseError
 
-MOST_LABELS = 2000  # each takes the text tower a twentieth of a second
+MOST_LABELS = 2000  # each takes a pass through the text tower
 _SIDE = 160
 
 
