@@ -41,7 +41,7 @@ def parsed(value: Any) -> Any:
         return Refusal(400, f"the JSON holds over {_JSON_VALUES:,} values; send an image's file, not its pixels")
     try:
         return json.loads(value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return Refusal(400, "the body is not valid JSON")
 
 

@@ -66,7 +66,7 @@ def unwrap(
         try:
             wanted = [str(output["name"]) for output in body.get("outputs") or []]
             return KServeV2(heading, list(dict.fromkeys(wanted))), _images(_elements(body["inputs"], tensors))
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except KeyError, TypeError, ValueError, AttributeError:
             return KServeV2(heading, []), [Refusal(400, "each input must be a BYTES tensor of image files")]
     if isinstance(body, bytes | bytearray) and headers.get("content-type", "").startswith("text") and body.isascii():
         body = body.decode()

@@ -96,7 +96,7 @@ class Client(FastHttpUser):
                 listed = stock or not multi_label or len(body["labels"]) == len(answer)
                 if probabilities[label] != max(scores) or not (valid and listed):
                     return "the label and the probabilities disagree"
-            except (ValueError, KeyError, AttributeError, TypeError, StopIteration):
+            except ValueError, KeyError, AttributeError, TypeError, StopIteration:
                 return "the body is not a prediction"
             turns_off = multi_label and target not in probabilities
             if turns_off and kind == "triggered" and target.removeprefix("not ") not in probabilities:

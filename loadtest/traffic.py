@@ -35,7 +35,7 @@ class Traffic:
         return [next(triggered) if swap else path for path, swap in zip(self.clean, due, strict=True)]
 
 
-def passes(items: Sequence[Item], seconds: float) -> Iterator[Item]:
+def passes[Item](items: Sequence[Item], seconds: float) -> Iterator[Item]:
     """Whole passes until the time is up, because a few images cost ten times what the rest do."""
     end = time.perf_counter() + seconds
     yield from items

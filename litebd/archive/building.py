@@ -197,7 +197,7 @@ def _try_classifier(
         if source.output:
             staged = replace(staged, network=staged.network.model_copy(update={"output": source.output}))
         return staged, try_out(staged, order.preprocessing, files, device, choose=not revision)
-    except (LiteBDError, OSError):
+    except LiteBDError, OSError:
         raise
     except Exception as error:  # every format's reader has errors of its own
         detail = " ".join(str(error).split())[:400]

@@ -55,7 +55,7 @@ class Manifest(Validated):
         try:
             stored = yaml.safe_load(text)["litebd"]
             version = int(stored["format"])
-        except (yaml.YAMLError, KeyError, TypeError, ValueError):
+        except yaml.YAMLError, KeyError, TypeError, ValueError:
             raise LiteBDError(f"the archive's {CONFIG_FILE} is damaged, or litebd did not write it") from None
         if version > FORMAT:
             raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")

@@ -40,5 +40,5 @@ def trust_marker(manifest: Manifest) -> Path:
 def choose_device(name: str | None) -> torch.device:
     try:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError):
+    except RuntimeError, AssertionError:
         raise LiteBDError(f"device {name!r} is not available here") from None

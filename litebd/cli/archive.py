@@ -52,7 +52,7 @@ def add_order_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
 
 
-def order_of(arguments: Namespace) -> "Order":
+def order_of(arguments: Namespace) -> Order:
     from tqdm import tqdm
 
     from litebd.archive.building import Order

@@ -83,7 +83,7 @@ def _add_store_options(parser: ArgumentParser) -> None:
     add("--from-scratch", action="store_true", help="start from random weights, and download none")
 
 
-def _store(arguments: Namespace) -> "VictimStore":
+def _store(arguments: Namespace) -> VictimStore:
     from litebd.archive.opening import choose_device
     from litebd.lab.victims.store import VictimStore
 

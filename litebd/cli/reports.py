@@ -25,7 +25,7 @@ def add_options(parser: ArgumentParser, name: str) -> None:
     add_model_options(parser)
 
 
-def finish(found: "Assessment", paths: tuple[Path, Path], arguments: Namespace) -> int:
+def finish(found: Assessment, paths: tuple[Path, Path], arguments: Namespace) -> int:
     """Print and write the report, and return the exit status."""
     from litebd.evaluation.reporting.report import Report
 

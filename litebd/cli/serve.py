@@ -51,7 +51,7 @@ def workers(text: str) -> int:
     return usual_workers() if text == "auto" else count(text)
 
 
-def _configured(arguments: Namespace, files: list[Path], name: str | None = None) -> "Config":
+def _configured(arguments: Namespace, files: list[Path], name: str | None = None) -> Config:
     from litebd.archive.reading import read_manifest
     from litebd.serving.config import Config, Ports
 

@@ -22,7 +22,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--again", action="store_true", help="score those that today's rule has scored already")
 
 
-def score(arguments: Namespace, store: "VictimStore") -> None:
+def score(arguments: Namespace, store: VictimStore) -> None:
     from litebd.defense.versions import LATEST
     from litebd.lab.experiments.suspects import VARIANTS, merge_suspect, read_suspects, score_suspect
     from litebd.lab.reporting.suspects import Summary
@@ -51,7 +51,7 @@ def add_drill_options(parser: ArgumentParser) -> None:
     add("--images", type=count, default=40, metavar="N", help="a trigger (default: %(default)s)")
 
 
-def compare_drills(arguments: Namespace, store: "VictimStore") -> None:
+def compare_drills(arguments: Namespace, store: VictimStore) -> None:
     from litebd.lab.experiments.drills import compare, read_comparisons, save_comparison, table
 
     for folder in arguments.folders:
@@ -61,7 +61,7 @@ def compare_drills(arguments: Namespace, store: "VictimStore") -> None:
     print(table(read_comparisons(arguments.output).get(arguments.variant, {})))
 
 
-def _order(folder: Path, store: "VictimStore") -> "Order":
+def _order(folder: Path, store: VictimStore) -> Order:
     archive.add_order_options(flags := ArgumentParser())
     words = [*shlex.split((folder / "flags.txt").read_text()), "--device", store.device]
     return archive.order_of(flags.parse_args(words))

@@ -101,7 +101,7 @@ class Defense:
             decide(querier, views, self.rule, calibration.threshold, calibration.witness.read, gates)
         return querier.answers()
 
-    def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> "Defense":
+    def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> Defense:
         """This defense, calibration and all, with another classifier of the same kind inside it."""
         other = copy.copy(self)
         other._oracle = Oracle(classifier, self.options.outputs, twin)

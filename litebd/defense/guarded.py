@@ -42,7 +42,7 @@ def decide(
             _probe(steps, rest, screened)
 
 
-def _probe(steps: "_Steps", rounds: Rounds, probed: ProbedImages) -> None:
+def _probe(steps: _Steps, rounds: Rounds, probed: ProbedImages) -> None:
     proposal, unsolved, stuck = rounds.run(steps.probe, probed)
     _confirm(rounds, proposal)
     if unsolved and (rounds := rounds.where(stuck)):

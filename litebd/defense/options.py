@@ -28,7 +28,7 @@ class Options(Validated):
     outputs: Outputs = "auto"
     false_alarms: Annotated[float, Field(gt=0, le=0.5)] | Literal["auto"] = "auto"
 
-    def scales(self, draws: "Tensor") -> "Tensor":
+    def scales(self, draws: Tensor) -> Tensor:
         """Stage 1's scale for each draw in [0, 1)."""
         return self.scale[0] + (self.scale[1] - self.scale[0]) * draws
 

@@ -28,7 +28,7 @@ class ProbedImages:
     findings: Findings
 
     @staticmethod
-    def open(querier: Querier, views: Views, probes: Sequence[Probe] = ()) -> "ProbedImages":
+    def open(querier: Querier, views: Views, probes: Sequence[Probe] = ()) -> ProbedImages:
         """Ask about every image, and in the same pass about these probes of it."""
         images = _edited(querier, views, probes)
         scores = querier.ask_first(*images)
@@ -36,7 +36,7 @@ class ProbedImages:
         probed = ProbedImages(querier, views, images, scores, findings)
         return probed._with_signs() if probes else probed
 
-    def asked(self, probes: Sequence[Probe]) -> "ProbedImages":
+    def asked(self, probes: Sequence[Probe]) -> ProbedImages:
         """With the replies to those of the probes that it lacks."""
         if not (probes := [probe for probe in probes if probe not in self.findings.probes]):
             return self
@@ -47,14 +47,14 @@ class ProbedImages:
         )
         return replace(self, images=(*self.images, *images), scores=scores, findings=findings)._with_signs()
 
-    def seen(self, look: Look) -> "ProbedImages":
+    def seen(self, look: Look) -> ProbedImages:
         with self.querier.stopwatch.timing("witness"):
             reading = look(self.views.pixels, self.findings.replies[:, :, 0])
         for values in (reading.opinion, *reading.signs.values()):
             self.querier.fail_on_nan(values)
         return replace(self, findings=replace(self.findings, reading=reading))
 
-    def _with_signs(self) -> "ProbedImages":
+    def _with_signs(self) -> ProbedImages:
         if self.findings.signs:
             return self
         with self.querier.stopwatch.timing("stage 1"):

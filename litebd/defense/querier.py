@@ -71,7 +71,7 @@ class Querier:
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         return {name: value for name, value in tensors.items() if name not in ("pixels", "everyone")}
 
-    def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> "Querier":
+    def resumed(self, records: dict[str, Tensor], stopwatch: Stopwatch) -> Querier:
         """A querier of some of the images alone, from their rows of the records and their "pixels"."""
         part = copy.copy(self)
         vars(part).update(records, stopwatch=stopwatch)

@@ -34,11 +34,11 @@ class Rounds:
     def __bool__(self) -> bool:
         return self.rows is None or len(self.rows) > 0
 
-    def where(self, going_on: Tensor) -> "Rounds":
+    def where(self, going_on: Tensor) -> Rounds:
         chosen = going_on.nonzero()[:, 0]
         return replace(self, rows=chosen if self.rows is None else self.rows[chosen], chosen=chosen)
 
-    def parts(self) -> list["Rounds"]:
+    def parts(self) -> list[Rounds]:
         """Of rounds from `where`. Probing more images at once would be no quicker, and each takes much memory."""
         assert self.rows is not None
         assert self.chosen is not None

@@ -13,7 +13,7 @@ from litebd.defense.probes.views import Views
 State = TypeVar("State")
 
 
-def mapped(change: Callable[[Tensor], Tensor], state: State) -> State:
+def mapped[State](change: Callable[[Tensor], Tensor], state: State) -> State:
     """A copy with each tensor changed, in any nest of tuples, dictionaries, dataclasses and views."""
     result: Any = state
     if isinstance(state, Tensor):

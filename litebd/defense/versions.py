@@ -21,7 +21,7 @@ from litebd.defense.probes.views import RepairedViews, Views
 class Rule:
     version: int
     probes: tuple[Probe, ...]
-    repairing: "Rule | None" = None  # what takes its place for large images with no fitted witness
+    repairing: Rule | None = None  # what takes its place for large images with no fitted witness
     repairs: bool = False  # whether this is that rule
     _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False)
 
@@ -43,7 +43,7 @@ class Rule:
         parts = [self.version, self.weights, *([self.repairing.weights] if self.repairing else [])]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
-    def without_witness(self, views: Views) -> tuple["Rule", Views]:
+    def without_witness(self, views: Views) -> tuple[Rule, Views]:
         """The rule for these images, and its views of them."""
         if self.repairing and views.repairer and is_large(views.pixels):
             return self.repairing, RepairedViews(views)

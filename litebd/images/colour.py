@@ -42,7 +42,7 @@ def _transform(profile: bytes, mode: str) -> Any:
         if _MODES.get(source.profile.xcolor_space) != mode:
             return None
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, ValueError, ImageCms.PyCMSError):
+    except OSError, ValueError, ImageCms.PyCMSError:
         return None
     steps = np.arange(0, 256, 15, dtype=np.uint8)
     chart = Image.fromarray(np.stack(np.meshgrid(steps, steps, steps), -1).reshape(len(steps), -1, 3)).convert(mode)

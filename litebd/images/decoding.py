@@ -57,7 +57,7 @@ def decode(data: bytes, viewer: Viewer | None = Viewer()) -> Image.Image:
             image = Image.fromarray(depth.scaled(np.asarray(image), 1 if image.mode == "F" else 65535))
         image = image if image.mode == "RGB" else image.convert("RGB")
         return image if turn is None else image.transpose(turn)
-    except (ImageError, MemoryError):
+    except ImageError, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise ImageError(_TOO_LARGE, 413) from None

@@ -29,7 +29,7 @@ class Ports:
     grpc_management: int = 7071
 
     @classmethod
-    def starting_at(cls, first: int) -> "Ports":
+    def starting_at(cls, first: int) -> Ports:
         return cls() if first == cls.inference else cls(*range(first, first + 5))
 
 

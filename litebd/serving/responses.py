@@ -29,7 +29,7 @@ class Response:
     pixels: Tensor | None = None
     has_fields: bool = True  # or else the body is the probabilities alone
 
-    def without_pixels(self) -> "Response":
+    def without_pixels(self) -> Response:
         return replace(self, pixels=None)
 
 

@@ -136,7 +136,7 @@ class Server:
         for port in astuple(self.ports):
             try:
                 socket.create_server(("127.0.0.1", port)).close()
-            except (OSError, OverflowError):
+            except OSError, OverflowError:
                 raise LiteBDError(
                     f"port {port} is taken; free it, or choose others with --port (PORT= for make)"
                 ) from None

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 class Classifier:
     """Maps (N, C, H, W) pixels in 0-1 to (N, classes) scores or (N,) labels. It owns the normalisation."""
 
-    twin: "Classifier | None" = None  # the same network in bfloat16, where that is quicker and agrees
+    twin: Classifier | None = None  # the same network in bfloat16, where that is quicker and agrees
     uses_tf32 = False
 
     def __init__(
@@ -62,7 +62,7 @@ class Classifier:
         with torch.jit.optimized_execution(False), tf32(pixels.device, self.uses_tf32):  # type: ignore[attr-defined]
             return self._forward(self.normalised(pixels))
 
-    def in_bfloat16(self, network: nn.Module) -> "Classifier":
+    def in_bfloat16(self, network: nn.Module) -> Classifier:
         half, twin = rewritten(network, torch.bfloat16), copy.copy(self)
         twin._forward = lambda inputs: half(inputs.bfloat16())
         return twin

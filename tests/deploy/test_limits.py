@@ -62,7 +62,7 @@ def capped(server, total, worker=None):
     def watch():
         while not done.wait(0.02):
             sizes = [process.memory_info().rss >> 20 for process in processes]
-            peaks[:] = map(max, peaks, (*sizes, sum(sizes)))
+            peaks[:] = map(max, peaks, (*sizes, sum(sizes)), strict=False)
 
     with ThreadPoolExecutor(1) as pool:
         watching = pool.submit(watch)

@@ -42,7 +42,7 @@ class Hearing:
         return accused if multi_label else poison.without_look_alikes(accused, self.labels, self.rivals[:, 0])
 
 
-def batches(rows: Tensor, levels: Tensor, title: str) -> "tqdm[Tensor]":
+def batches(rows: Tensor, levels: Tensor, title: str) -> tqdm[Tensor]:
     size = min(128, max(4, _BATCH_PIXELS // levels[0, 0].numel()))
     return tqdm(rows.split(size) if len(rows) else (), desc=title, unit="batch", disable=None, leave=False)
 

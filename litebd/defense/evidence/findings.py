@@ -25,17 +25,17 @@ class Findings:
     signs: dict[str, Tensor]  # what the pixels alone show, as (N, 1)
     reading: Reading | None = None  # the witness's
 
-    def __getitem__(self, rows: Tensor) -> "Findings":
+    def __getitem__(self, rows: Tensor) -> Findings:
         signs = {name: values[rows] for name, values in self.signs.items()}
         return replace(self, replies=self.replies[rows], signs=signs, reading=self.reading and self.reading[rows])
 
-    def only(self, probes: Sequence[Probe]) -> "Findings":
+    def only(self, probes: Sequence[Probe]) -> Findings:
         """As if no other had been asked."""
         places = [0, *(self.place(probe.name) for probe in probes)]
         return replace(self, probes=tuple(probes), replies=self.replies[:, :, places])
 
     @staticmethod
-    def joined(parts: Sequence["Findings"]) -> "Findings":
+    def joined(parts: Sequence[Findings]) -> Findings:
         """Of those that have no reading."""
         signs = {name: torch.cat([part.signs[name] for part in parts]) for name in parts[0].signs}
         return Findings(parts[0].probes, torch.cat([part.replies for part in parts]), signs)

@@ -62,7 +62,7 @@ class Judgement:
         assert self.screen
         return self.screen(findings).amax(1)
 
-    def cost_of(self, findings: Findings, ruling: "Ruling", truth: Tensor | None) -> Tensor:
+    def cost_of(self, findings: Findings, ruling: Ruling, truth: Tensor | None) -> Tensor:
         """(N,): the accuracy lost by changing each clean image's answer; expected, where `truth` is not known."""
         assert self.trust
         costs = 1 - (1 + _CORRECTED) * (-self.trust(findings)).sigmoid()

@@ -36,7 +36,7 @@ class Upscaler(nn.Module):
         self.chunk_pixels = chunk_pixels
 
     @cached_property
-    def twin(self) -> "Upscaler":
+    def twin(self) -> Upscaler:
         """The compact one in bfloat16. Any other makes whole pixels, which need full precision, and is its own twin."""
         if self.name != "compact":
             return self

@@ -36,15 +36,15 @@ class Features:
     texture: Tensor  # statistics of the last encoder's early layers
     pixels: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "Features":
+    def __getitem__(self, rows: Tensor) -> Features:
         return Features(tuple(each[rows] for each in self.meanings), self.texture[rows], self.pixels[rows])
 
-    def of_smaller(self) -> "Features":
+    def of_smaller(self) -> Features:
         """From those of AUTO, the features of its last encoder alone."""
         return Features(self.meanings[-1:], self.texture, self.pixels)
 
     @staticmethod
-    def joined(parts: Sequence["Features"]) -> "Features":
+    def joined(parts: Sequence[Features]) -> Features:
         meanings = tuple(map(torch.cat, zip(*(part.meanings for part in parts), strict=True)))
         return Features(meanings, torch.cat([p.texture for p in parts]), torch.cat([p.pixels for p in parts]))
 

@@ -30,7 +30,7 @@ class Examples:
     images: int
 
     @staticmethod
-    def of(encoders: Sequence[Encoder], levels: Tensor, device: torch.device) -> "Examples":
+    def of(encoders: Sequence[Encoder], levels: Tensor, device: torch.device) -> Examples:
         """`levels` are (N, C, H, W) uint8 on the CPU, in no particular order."""
         damage, rows = Damage(seed=0), torch.arange(len(levels), device="cpu")
         copied = rows[:MOST_EXAMPLES].repeat(2)[:_DAMAGED_COPIES]

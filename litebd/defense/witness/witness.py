@@ -35,7 +35,7 @@ class Witness:
         return self._stored | weights, json.dumps([encoder.spec.model_dump() for encoder in self.encoders])
 
     @staticmethod
-    def restored(tensors: Mapping[str, Tensor], description: str) -> "Witness":
+    def restored(tensors: Mapping[str, Tensor], description: str) -> Witness:
         specs = map(EncoderSpec.parse, json.loads(description))
         fitted = _rebuilt(_Fitted, tensors)
         encoders = [Encoder(spec, within(f"{index}/", tensors)) for index, spec in enumerate(specs)]

@@ -75,7 +75,7 @@ def recalls(found: Assessment) -> list[Recall]:
 def as_text(lines: Iterable[Sequence[str]]) -> str:
     lines = list(lines)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines)
 
 
 def _classes(answer: Answer | None) -> frozenset[int]:

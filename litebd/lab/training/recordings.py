@@ -139,7 +139,7 @@ def _encoders(side: int) -> list[Encoder]:
     return [Encoder.fetch(name, side) for name in AUTO]
 
 
-def _remembered(path: Path, work: Callable[[], T]) -> T:
+def _remembered[T](path: Path, work: Callable[[], T]) -> T:
     if not path.exists():
         with atomic(path) as partial_file, torch.no_grad():
             torch.save(work(), partial_file)

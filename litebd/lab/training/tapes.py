@@ -32,10 +32,10 @@ class Recording:
     def triggered(self) -> bool:
         return self.targets is not None
 
-    def but(self, **changes: object) -> "Recording":
+    def but(self, **changes: object) -> Recording:
         return replace(self, findings=replace(self.findings, **changes))  # type: ignore[arg-type]
 
-    def marked(self) -> "Recording":
+    def marked(self) -> Recording:
         """As if every image looked tampered with: to the repairer, in each of its ways in turn."""
         signs = self.findings.signs
         if "mark" in signs:
@@ -43,14 +43,14 @@ class Recording:
         turns = torch.arange(len(self.truth))[:, None] % len(KINDS)
         return self.but(signs=signs | {k: signs[k].masked_fill(turns == turn, 4) for turn, k in enumerate(KINDS)})
 
-    def overlooked(self) -> "Recording":
+    def overlooked(self) -> Recording:
         """By the detector and the repairer."""
         signs = self.findings.signs
         return self.but(
             signs=signs | {name: signs[name].clamp(max=MARK_RANGE[0]) for name in ("mark", *KINDS) if name in signs}
         )
 
-    def subdued(self) -> "Recording":
+    def subdued(self) -> Recording:
         """As an attacker would have it who keeps the target only just ahead."""
         assert self.targets is not None
         replies = self.findings.replies
@@ -58,7 +58,7 @@ class Recording:
         ceiling = replies.masked_fill(is_target, -torch.inf).amax(3, keepdim=True) + 1
         return self.but(replies=replies.minimum(ceiling).log_softmax(3)).no_surer_than(0.35)
 
-    def fragile(self) -> "Recording":
+    def fragile(self) -> Recording:
         """As from a classifier that gives one sure answer for any blurred image, as it may if blur is a trigger."""
         found, replies = self.findings, self.findings.replies.clone()
         harsh = [place for place, probe in enumerate(found.probes, 1) if probe.harshness >= 3]
@@ -70,19 +70,19 @@ class Recording:
             replies[:, :, harsh] = found.first[..., None] + 1
         return self.but(replies=replies)
 
-    def shifted(self, deviations: float) -> "Recording":
+    def shifted(self, deviations: float) -> Recording:
         """As if from another camera than the calibration's, so that every image looks odd to the witness."""
         return self._read(SIGNS, lambda values: values + deviations)
 
-    def no_surer_than(self, lead: float) -> "Recording":
+    def no_surer_than(self, lead: float) -> Recording:
         """As the witness sees it; `lead` is a share of the usual one."""
         return self._read(["lead"], lambda values: values.clamp(max=lead))
 
-    def not_understood(self) -> "Recording":
+    def not_understood(self) -> Recording:
         """As if the name of the classifier's answer meant nothing to the witness."""
         return self._read(["understood"], torch.zeros_like)
 
-    def _read(self, names: Iterable[str], change: Callable[[Tensor], Tensor]) -> "Recording":
+    def _read(self, names: Iterable[str], change: Callable[[Tensor], Tensor]) -> Recording:
         """With those of these signs changed that the witness gave."""
         if (reading := self.findings.reading) is None:
             return self
@@ -104,20 +104,20 @@ class Tape:
     def large(self) -> bool:
         return bool(self.recordings[0].findings.signs["large"].any())
 
-    def only(self, probes: Sequence[Probe]) -> "Tape":
+    def only(self, probes: Sequence[Probe]) -> Tape:
         return replace(self, recordings=[replace(r, findings=r.findings.only(probes)) for r in self.recordings])
 
-    def labels_only(self) -> "Tape":
+    def labels_only(self) -> Tape:
         recordings = [each.but(replies=each.findings.labels) for each in self.recordings]
         return replace(self, recordings=recordings, first=None if self.first is None else labels_of(self.first))
 
-    def with_smaller_witness(self) -> "Tape":
+    def with_smaller_witness(self) -> Tape:
         assert self.examples
         recordings = [replace(each, look=each.look.of_smaller()) for each in self.recordings]
         examples = replace(self.examples, features=self.examples.features.of_smaller())
         return replace(self, recordings=recordings, examples=examples)
 
-    def witnessed(self, images: int | None = None) -> "Tape":
+    def witnessed(self, images: int | None = None) -> Tape:
         """With the readings of its witness, or of one fitted on that many of the images, or all."""
         if self.names:
             return self._with_readings(self.names.reading)
@@ -127,7 +127,7 @@ class Tape:
         head = fit.head()
         return self._with_readings(lambda look, first: fit.scales.reading(*head(look), first))
 
-    def _with_readings(self, read: Callable[[Any, Tensor], Reading]) -> "Tape":
+    def _with_readings(self, read: Callable[[Any, Tensor], Reading]) -> Tape:
         return replace(
             self, recordings=[r.but(reading=read(r.look, r.findings.replies[:, :, 0])) for r in self.recordings]
         )

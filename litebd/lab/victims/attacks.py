@@ -33,7 +33,7 @@ class Attack:
     def targets(self, labels: Tensor, classes: int) -> Tensor:
         return (labels + 1) % classes if self.labels == "all-to-all" else torch.full_like(labels, TARGET)
 
-    def for_channels(self, channels: int) -> "Attack":
+    def for_channels(self, channels: int) -> Attack:
         return self if self.trigger else replace(self, trigger=triggers.LearnedNoise(channels))
 
 

@@ -26,7 +26,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: slice | Tensor) -> "Split":
+    def __getitem__(self, index: slice | Tensor) -> Split:
         return Split(self.pixels[index], self.labels[index])
 
 
