@@ -10,6 +10,7 @@ from litebd.serving.predictor import Refusal, pixel_count
 _FIELDS = ("data", "body", "image", "file", "b64")
 _HINT = 'send the file itself (curl -T), a multipart field, or JSON such as {"data": "<base64>"}'
 _DEPTH = 8  # deeper than any real envelope
+_STANDARD = bytes.maketrans(b"-_", b"+/")
 _JSON_VALUES = 10_000  # each costs many times its own bytes once parsed
 
 
@@ -59,9 +60,9 @@ def _holds_image(value: Any, depth: int) -> bool:
 
 
 def _from_base64(text: str) -> bytes | Refusal:
-    # Data URLs, wrapped lines and any padding.
-    encoded = text.rpartition("base64,")[2].encode(errors="replace").translate(None, b" \t\r\n").rstrip(b"=")
+    # Data URLs, wrapped lines, either alphabet and any padding.
+    encoded = text.rpartition("base64,")[2].encode(errors="replace").translate(_STANDARD, b" \t\r\n").rstrip(b"=")
     try:
-        return base64.b64decode(encoded + b"=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
+        return base64.b64decode(encoded + b"=" * (-len(encoded) % 4), validate=True)
     except ValueError:
         return Refusal(400, f"the text is not valid base64; {_HINT}")

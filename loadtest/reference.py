@@ -1,5 +1,6 @@
 """Lite-BD as its authors run it: an image at a time, `RealESRGANer`, NumPy FFTs and 50 single queries."""
 
+import importlib.util
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-import torchvision.transforms.functional
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,9 +17,15 @@ from litebd.defense.probes.enhance import unsharp
 from litebd.lab.experiments.baselines import BANDS, EDGE
 
 
+def _skip_initialisers(*packages: str) -> None:
+    """Theirs import every training script, and parts of torch and torchvision that are gone."""
+    for name in packages:
+        if spec := importlib.util.find_spec(name):
+            sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+
+
 def rrdbnet(blocks: int = 23) -> nn.Module:
-    # basicsr imports a module that torchvision has since merged into this one.
-    sys.modules["torchvision.transforms.functional_tensor"] = torchvision.transforms.functional
+    _skip_initialisers("basicsr", "basicsr.archs")
     from basicsr.archs.rrdbnet_arch import RRDBNet
 
     network: nn.Module = RRDBNet(3, 3, num_block=blocks)
@@ -28,7 +34,11 @@ def rrdbnet(blocks: int = 23) -> nn.Module:
 
 def real_esrganer(weights: Path, device: torch.device, blocks: int = 23) -> Any:
     network = rrdbnet(blocks)
-    from realesrgan import RealESRGANer
+    _skip_initialisers("realesrgan")
+    from basicsr.utils import download_util
+
+    download_util.load_file_from_url = None  # a later basicsr's, which realesrgan calls only for a URL
+    from realesrgan.utils import RealESRGANer
 
     return RealESRGANer(4, str(weights), model=network, pre_pad=0, device=device)
 

@@ -143,7 +143,7 @@ def clean_folder(parent, count=20):
 
 def save_script(module, path):
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.script(module.eval()).save(path)
+        torch.jit._script.script(module.eval()).save(path)
     return path
 
 

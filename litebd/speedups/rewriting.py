@@ -15,6 +15,7 @@ from torch.fx.experimental.optimization import fuse
 from litebd.outputs import main_output
 from litebd.speedups.packed import pack
 from litebd.speedups.precision import tf32
+from litebd.torchscript import frozen, is_script
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def for_inference(network: nn.Module, *sample: Tensor) -> nn.Module:
 def rewritten(network: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Module:
     """An unchecked copy of a network in evaluation mode. Batch norms are folded before the weights are rounded."""
     fast: Any = copy.deepcopy(network)
-    scripted = isinstance(fast, torch.jit.ScriptModule)
+    scripted = is_script(fast)
     if not scripted and any(isinstance(module, nn.BatchNorm2d) for module in fast.modules()):
         with attempt(f"folding the batch norms of {type(network).__name__}"):  # the other rewrites need no trace
             fast = _folded(fast)
@@ -55,7 +56,7 @@ def rewritten(network: nn.Module, dtype: torch.dtype = torch.float32) -> nn.Modu
     if dtype != torch.float32:
         fast.to(dtype)
     pack(fast)
-    result: nn.Module = torch.jit.freeze(fast) if scripted else fast
+    result: nn.Module = frozen(fast) if scripted else fast
     return result
 
 

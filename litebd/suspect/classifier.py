@@ -24,6 +24,7 @@ from litebd.suspect.onnx_models import load_onnx
 from litebd.suspect.preprocessing import Preprocessing
 from litebd.suspect.small_cnn import small_cnn
 from litebd.suspect.spec import PROGRAM_FILES, WEIGHTS_FILE, ClassifierSpec, Network
+from litebd.torchscript import load_script, without_profiling
 
 Forward = Callable[[Tensor], Any]
 # What timm's loader needs of a published configuration. Other keys could point it at files and URLs.
@@ -58,8 +59,7 @@ class Classifier:
         return scores.reshape(1, -1) if len(pixels) == 1 and scores.shape[:1] != (1,) else scores  # it was squeezed
 
     def outputs(self, pixels: Tensor) -> Any:
-        # TorchScript would stall on each new shape.
-        with torch.jit.optimized_execution(False), tf32(pixels.device, self.uses_tf32):  # type: ignore[attr-defined]
+        with without_profiling(), tf32(pixels.device, self.uses_tf32):
             return self._forward(self.normalised(pixels))
 
     def in_bfloat16(self, network: nn.Module) -> Classifier:
@@ -139,13 +139,12 @@ def load_network(network: Network, folder: Path, device: torch.device) -> Forwar
         return load_onnx(folder, device)
     if network.format == "transformers":
         return _transformers(folder, network.custom_code).to(device)
-    with warnings.catch_warnings(action="ignore"):  # both formats warn on every load
-        if network.format == "torchscript":
-            script: nn.Module = torch.jit.load(folder / PROGRAM_FILES["torchscript"], device)
-            return script.float().eval()
-        if network.format == "export":
-            from torch.export.passes import move_to_device_pass
+    if network.format == "torchscript":
+        return load_script(folder / PROGRAM_FILES["torchscript"], device)
+    if network.format == "export":
+        from torch.export.passes import move_to_device_pass
 
+        with warnings.catch_warnings(action="ignore"):  # it warns on every load
             return move_to_device_pass(torch.export.load(folder / PROGRAM_FILES["export"]), device).module()
     return build(network, folder, load_file(folder / WEIGHTS_FILE)).eval().to(device)
 

@@ -67,7 +67,7 @@ def test_a_release_is_fetched_once_and_verified(upscaler_files, tmp_path, monkey
 
 def test_a_torchscript_file_is_not_loaded(tmp_path, monkeypatch):
     loaded = []
-    monkeypatch.setattr(torch.jit, "load", lambda *arguments, **_: loaded.append(arguments))
+    monkeypatch.setattr("torch.jit._serialization.load", lambda *arguments, **_: loaded.append(arguments))
     with pytest.raises(LiteBDError, match="plain checkpoint"):
         load_upscaler(save_script(torch.nn.ReLU(), tmp_path / "upscaler.pt"))
     assert not loaded
