@@ -13,6 +13,7 @@ from transformers import SiglipConfig, SiglipModel
 
 from litebd.cli.main import main
 from litebd.defense.witness import encoders, siglip
+from litebd.speedups.precision import has_bfloat16
 from loadtest.reference import rrdbnet
 from tests.support import build_demo, serving
 
@@ -66,6 +67,16 @@ def no_witness_download(encoder_folders, siglip_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encoders, "_download", download)
         yield real
+
+
+@pytest.fixture
+def full_precision(monkeypatch):
+    """As on a CPU without bfloat16."""
+    capabilities = dict(torch.cpu.get_capabilities()) | {"avx512_bf16": False}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    has_bfloat16.cache_clear()
+    yield
+    has_bfloat16.cache_clear()
 
 
 @pytest.fixture(scope="session")
