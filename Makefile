@@ -1,37 +1,28 @@
-PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
-TESTING := .venv/installed-for-tests
 
 MODEL ?= demo
 NAME ?= $(if $(filter demo,$(MODEL)),demo,model)
 UPSCALER ?= compact
 PORT ?= 8080
 
-.PHONY: install java serve stop test test-hub soak lint lint-deploy loadtest bench reproduce
+.PHONY: install install-serving java serve stop test test-hub soak lint lint-deploy loadtest bench reproduce
 
-install: $(INSTALLED) $(TESTING)
+install:
+	@sh scripts/environment.sh testing
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
-
-# The reference for the Real-ESRGAN stage. Their own requirements would fetch torch a second time.
-$(TESTING): $(INSTALLED)
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation basicsr==1.4.2 realesrgan==0.3.0
-	touch $@
+install-serving:
+	@sh scripts/environment.sh serving
 
 java:
 	@sh deploy/ensure-java.sh
 
-serve: $(INSTALLED) java
+serve: install-serving java
 	$(BIN)/litebd archive --model "$(MODEL)" --name "$(NAME)" --export-path model_store --set "upscaler=$(UPSCALER)" $(ARGS)
 	@$(BIN)/litebd stop >/dev/null
 	$(BIN)/litebd serve "model_store/$(NAME).mar" --port $(PORT)
 
-stop: $(INSTALLED)
-	@$(BIN)/litebd stop
+stop:
+	@if [ -x $(BIN)/litebd ]; then $(BIN)/litebd stop; else echo "Nothing is installed here."; fi
 
 # The networks are small, so two processes of one thread are quicker than one of two.
 test: install java
@@ -62,5 +53,5 @@ bench: install
 	test -d reports/subjects || $(BIN)/python -m loadtest.subjects
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
-reproduce: $(INSTALLED)
+reproduce: install
 	$(BIN)/litebd lab reproduce $(ARGS)

@@ -1,6 +1,7 @@
 # docker build -f deploy/Dockerfile --build-arg ARCHIVE=model_store/NAME.mar -t litebd:1 .
 # The default is torch's CUDA build. For a CPU image, set TORCH_INDEX to the CPU index on PyTorch's install page.
-FROM python:3.12-slim-bookworm
+# ONNX Runtime has no build for Python 3.15.
+FROM python:3.14-slim-bookworm
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openjdk-17-jre-headless tini \
@@ -8,7 +9,7 @@ RUN apt-get update \
     && useradd --uid 10001 --no-create-home litebd
 
 ARG TORCH_INDEX=""
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.14.1 torchvision==0.29.1
+RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.16.0 torchvision==0.29.2
 
 COPY pyproject.toml README.md LICENSE config.properties /src/
 COPY litebd /src/litebd
@@ -27,7 +28,7 @@ RUN litebd config /srv/model.mar --name "$NAME" --workers "$WORKERS" --output /s
 
 USER 10001
 WORKDIR /tmp
-ENV HOME=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV HOME=/tmp ORT_DISABLE_TELEMETRY=1 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # TorchServe binds loopback only. The nginx beside it checks the secret, which all replicas share.
 ENTRYPOINT ["tini", "-g", "--"]
 CMD ["torchserve", "--start", "--foreground", "--ncs", "--disable-token-auth", "--ts-config", "/srv/config.properties"]

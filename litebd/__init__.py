@@ -1,6 +1,7 @@
 """Strip backdoor triggers from the images that an untrusted classifier is asked about."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from litebd.errors import DefenseError, ImageError, LiteBDError
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from litebd.defense.witness.names import NameWitness
 
 __all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "NameWitness", "Options"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it once, when it is imported
 
 # Imported on first use: torch takes seconds, and `--help` must not wait.
 _MODULES = {

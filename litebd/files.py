@@ -15,7 +15,7 @@ DEMO = ASSETS / "demo"
 
 
 def serving_file(name: str) -> Path:
-    """`handlers` or `config.properties`: inside an installed wheel, or at the top of a checkout."""
+    """Such as `handlers` or `LICENSE`: inside an installed wheel, or at the top of a checkout."""
     return ASSETS / name if (ASSETS / name).exists() else PACKAGE.parent / name
 
 

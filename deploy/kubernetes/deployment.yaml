@@ -48,7 +48,7 @@ spec:
           volumeMounts:
             - {name: work, mountPath: /tmp}
         - name: nginx
-          image: nginx:1.28-alpine
+          image: nginx:1.30-alpine
           command: [nginx, -p, /tmp, -e, stderr, -c, /etc/litebd/nginx.conf, -g, "daemon off;"]
           ports:
             - {name: http, containerPort: 8000}

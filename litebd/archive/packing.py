@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 from litebd.archive.manifest import CONFIG_FILE, Manifest
+from litebd.archive.notices import write_notices
+from litebd.archive.requirements import requirements_of
 from litebd.errors import LiteBDError
 from litebd.files import PACKAGE, serving_file
 
@@ -22,7 +24,8 @@ def pack(manifest: Manifest, folder: Path, archive: Path) -> None:
     )
     handler = (folder / "handlers" / "litebd_handler.py").rename(scratch / "litebd_handler.py")
     (scratch / CONFIG_FILE).write_text(manifest.to_yaml())
-    (scratch / "requirements.txt").write_text("".join(f"{name}\n" for name in manifest.packages))
+    (scratch / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements_of(manifest.packages)))
+    write_notices(manifest, folder)
     (scratch / "tmp").mkdir()
     command = [
         *(sys.executable, "-m", "model_archiver.model_packaging", "--model-name", manifest.name),

@@ -3,6 +3,7 @@
 import json
 import shlex
 from argparse import ArgumentParser, Namespace
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -83,17 +84,24 @@ def _config(arguments: Namespace) -> None:
 def _serve(arguments: Namespace) -> None:
     from litebd.archive.reading import read_manifest
     from litebd.serving.config import edited_files
-    from litebd.serving.server import Server, local_session
+    from litebd.serving.rebuilding import check_handler_can_start, how_to_rebuild
+    from litebd.serving.server import Server, WorkerError, local_session
 
     files = [arguments.config] if arguments.config else edited_files(arguments.archives)
     config = _configured(arguments, files)
     server = Server(Path.cwd(), config.ports())
-    server.launch(config)
+    manifests = {archive: read_manifest(archive) for archive in arguments.archives}
+    for archive, manifest in manifests.items():
+        check_handler_can_start(archive, manifest)
+    try:
+        server.launch(config)
+    except WorkerError as error:
+        raise LiteBDError("".join([str(error), *starmap(how_to_rebuild, manifests.items())])) from None
     for model in config.models:
         print(f"Serving {server.url(model.name)}, version {model.version}")
     print(f"The configuration is from {', '.join(map(str, files)) or 'the defaults'}; the log is {server.log}")
     url, image = server.url(config.models[0].name), "IMAGE.jpg"
-    if read_manifest(arguments.archives[0]).classifier.network.architecture == "litebd:small_cnn":
+    if manifests[arguments.archives[0]].classifier.network.architecture == "litebd:small_cnn":
         for kind in ("clean", "patch", "stripes"):
             sample = min((DEMO / "samples").glob(f"{kind}-*.png"))
             response = local_session().post(url, sample.read_bytes(), headers=server.headers(), timeout=120)

@@ -25,6 +25,10 @@ _FAILED = "litebd cannot start: "
 _CAUSE = re.compile(r"(?:\w+(?:Exception|Error): |Invalid configuration: |Unrecognized |Invalid m\w+ heap).*")
 
 
+class WorkerError(LiteBDError):
+    """An archive's own handler could not start."""
+
+
 @dataclass(frozen=True)
 class Server:
     """`folder` is TorchServe's working directory: it gets `key_file.json` and `logs/`."""
@@ -146,7 +150,7 @@ class Server:
         while time.monotonic() < deadline:
             log = self.log.read_text(errors="replace")
             if _FAILED in log:
-                raise LiteBDError(f"the worker failed: {log.partition(_FAILED)[2].splitlines()[0]}")
+                raise WorkerError(f"the worker failed: {log.partition(_FAILED)[2].splitlines()[0]}")
             if not self.process() or "Failed to load model" in log or "Backend worker process died" in log:
                 cause = [log.strip().rpartition("\n")[2], *_CAUSE.findall(log)][-1][:300]
                 raise LiteBDError(f"TorchServe could not start: {cause}; see {self.log}")

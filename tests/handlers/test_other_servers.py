@@ -151,7 +151,7 @@ def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):
 
 
 def test_a_missing_package_is_named_at_start_up(demo_archive, tmp_path, rewritten):
-    archive = rewritten(demo_archive, "model-config.yaml", b"  packages:\n", b"  packages:\n    no_such_package: '1'\n")
+    archive = rewritten(demo_archive, "requirements.txt", b"torch>=", b"no_such_package\ntorch>=")
     server = Server(tmp_path, free_ports())
     with pytest.raises(LiteBDError, match="pip install no_such_package"):
         server.start(archive, "demo")
