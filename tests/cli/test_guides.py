@@ -65,7 +65,7 @@ def test_make_serve_prints_a_curl_command_that_works(tmp_path):
         wheel.extractall(tmp_path / "site")
     assert blocks("README.md", "sh")[0].split()[:2] == ["make", "serve"]
     recipe = subprocess.check_output(
-        ["make", "-ns", "-o", "java", "-o", ".venv/installed", "serve"], cwd=ROOT, text=True
+        ["make", "-ns", "-o", "java", "-o", "install-serving", "serve"], cwd=ROOT, text=True
     )
     script = recipe.replace(".venv/bin/", "").replace(" --port 8080", " | tee printed") + 'eval "$(tail -n 1 printed)"'
     printed = run_script(
