@@ -122,6 +122,7 @@ class Run:
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("litebd.progress.LINE_SECONDS", float("inf"))  # or a slow machine would print more
 
     def run(*arguments):
         capsys.readouterr()

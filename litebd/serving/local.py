@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from litebd.images import MAX_BYTES
+from litebd.progress import progress
 from litebd.serving.predictor import Outcome, Predictor, Refusal
 
 
 def predict_files(predictor: Predictor, paths: Sequence[Path], title: str) -> Iterator[Outcome]:
-    return predictor.stream(map(_read, tqdm(paths, desc=title, unit="image", disable=None, leave=False)))
+    return predictor.stream(map(_read, progress(paths, title)))
 
 
 def _read(path: Path) -> bytes | Refusal:
