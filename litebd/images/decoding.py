@@ -2,8 +2,10 @@
 
 import io
 import struct
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -98,12 +100,28 @@ def _rows(image: Image.Image, top: int) -> bytes:
     return image.crop((0, top, image.width, top + 256)).tobytes()
 
 
+def starts_as_image(path: Path) -> bool:
+    """From its header alone, whatever its name. Raises OSError if it cannot be opened."""
+    with path.open("rb") as file:
+        if _is_heif(file.read(12)):
+            return True
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return bool(Image.open(file, formats=_BUILT_IN))
+        except Exception as error:  # Pillow's readers raise many types
+            return isinstance(error, Image.DecompressionBombError)
+
+
+def _is_heif(data: bytes) -> bool:
+    return data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS
+
+
 def _load(data: bytes) -> Image.Image:
     image: Image.Image
     try:
         image = Image.open(io.BytesIO(data), formats=_BUILT_IN)
     except UnidentifiedImageError:
-        if data[4:8] != b"ftyp" or data[8:12] not in _HEIF_BRANDS:
+        if not _is_heif(data):
             raise
         from pillow_heif import HeifImageFile  # used directly, since registering it would change Pillow for everyone
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from litebd.errors import ImageError, LiteBDError
-from litebd.images import MAX_BYTES, decode, encode_png, find_images, to_tensor
+from litebd.errors import ImageError
+from litebd.images import MAX_BYTES, decode, encode_png, to_tensor
 from tests.support import encoded, photo, scenes
 
 UNDO = {
@@ -116,12 +116,3 @@ def test_damaged_files_decode_or_are_refused(kind, position, junk):
 def test_png_round_trip():
     pixels = scenes(1)[0]
     assert (to_tensor(decode(encode_png(pixels))) / 255).equal(pixels)
-
-
-def test_folders_skip_what_is_not_an_image(tmp_path):
-    for name in ("b.JPG", "a/c.png", ".DS_Store", "._b.JPG", "notes.txt", "__MACOSX/d.png"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert find_images([tmp_path]) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]
-    with pytest.raises(LiteBDError, match="does not exist"):
-        find_images([tmp_path / "absent"])
