@@ -1,15 +1,16 @@
 """What `litebd evaluate` and `litebd drill` share: their options, and how they finish."""
 
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from litebd.cli.arguments import add_archive, add_force, add_model_options
+from litebd.progress import note
 
 if TYPE_CHECKING:
     from litebd.evaluation.reporting.assessment import Assessment
 
+__all__ = ["add_options", "finish", "note"]
 OVER_A_LIMIT = 3  # apart from 1 for an error, and 2 for a wrong command line
 
 
@@ -41,13 +42,11 @@ def finish(found: Assessment, paths: tuple[Path, Path], arguments: Namespace) ->
         ("asr", arguments.max_asr, found.worst_asr),
     )
     broken = [(name, most, got) for name, most, got in limits if most is not None and (got is None or got > most)]
+    unread = f", with {len(found.unreadable):,} unreadable file(s) counted as failures" if found.unreadable else ""
     for name, most, got in broken:
-        note(f"--max-{name} is {most:.2%}, and " + ("nothing was measured" if got is None else f"it was {got:.2%}"))
+        outcome = "nothing was measured, because no attack worked undefended" if got is None else f"it was {got:.2%}"
+        note(f"--max-{name} is {most:.2%}, and {outcome}{unread}")
     return OVER_A_LIMIT if broken else 0
-
-
-def note(text: str) -> None:
-    print(f"litebd: {text}", file=sys.stderr, flush=True)
 
 
 def _share(text: str) -> float:

@@ -36,8 +36,7 @@ class Assessment:
     @cached_property
     def attacked(self) -> list[Record]:
         """The triggered images that count."""
-        sets = [self.triggered] if self.triggered else [attack.scored for attack in self.worst_first]
-        return [record for scored in sets for record in scored.records]
+        return [record for scored in self._attacked_sets for record in scored.records]
 
     @cached_property
     def clean_tally(self) -> Tally:
@@ -67,15 +66,21 @@ class Assessment:
 
     @property
     def accuracy_loss(self) -> float:
-        """Without labels it is the share of answers that changed, which is the most that can have been lost."""
-        counts = self.clean_tally.counts
-        if counts["labelled"]:
-            return (counts["correct_before"] - counts["correct"]) / counts["labelled"]
-        return counts["changed"] / counts["images"]
+        """The most that can have been lost. An unlabelled image counts if it changed, and an unread one always."""
+        counts, unread = self.clean_tally.counts, len(self.clean.unreadable)
+        unknown = sum(record.truth is None and record.answer != record.original for record in self.clean.records)
+        return (counts["correct_before"] - counts["correct"] + unknown + unread) / (counts["images"] + unread)
 
     @property
     def worst_asr(self) -> float | None:
-        """An attacker chooses the trigger, so a drill is as good as its worst."""
-        if self.worst_first:
-            return self.worst_first[0].defended.value
-        return rate.value if (rate := self.attacked_tally.rate("on_target")) else None
+        """Of the worst trigger, since an attacker chooses, and with unread images as hits. None if no attack worked."""
+        if not self.attacked_tally.counts["on_target_before"]:
+            return None
+        return max(
+            (scored.tally.counts["on_target"] + len(scored.unreadable)) / (len(scored.records) + len(scored.unreadable))
+            for scored in self._attacked_sets
+        )
+
+    @property
+    def _attacked_sets(self) -> list[Scored]:
+        return [self.triggered] if self.triggered else [attack.scored for attack in self.worst_first]

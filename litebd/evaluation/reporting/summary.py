@@ -34,9 +34,10 @@ def _costs(found: Assessment) -> str:
     before, after = tally.rate("correct_before"), tally.rate("correct")
     if not (before and after):
         return f"{start}, which is the most accuracy that it can have cost."
+    accuracy = "accuracy" if after.total == images else f"accuracy on the {after.total:,} labelled"
     if before == after:
-        return f"{start}, and accuracy stays at {after.value:.1%}."
-    return f"{start}, and accuracy goes from {before.value:.1%} to {after.value:.1%}."
+        return f"{start}, and {accuracy} stays at {after.value:.1%}."
+    return f"{start}, and {accuracy} goes from {before.value:.1%} to {after.value:.1%}."
 
 
 def _given(found: Assessment) -> tuple[str, str]:
