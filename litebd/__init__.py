@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from litebd.errors import DefenseError, ImageError, LiteBDError
 
 if TYPE_CHECKING:
+    from litebd.defense.answers import Answers
     from litebd.defense.calibration import Calibration
     from litebd.defense.defense import Defense
     from litebd.defense.options import Options
-    from litebd.defense.querier import Answers
     from litebd.defense.witness.names import NameWitness
 
 __all__ = ["Answers", "Calibration", "Defense", "DefenseError", "ImageError", "LiteBDError", "NameWitness", "Options"]
@@ -20,7 +20,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it onc
 
 # Imported on first use: torch takes seconds, and `--help` must not wait.
 _MODULES = {
-    "Answers": "querier",
+    "Answers": "answers",
     "Calibration": "calibration",
     "Defense": "defense",
     "NameWitness": "witness.names",

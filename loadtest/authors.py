@@ -10,7 +10,7 @@ from torch import Tensor
 
 from litebd import Defense, NameWitness
 from litebd.archive.contents import Contents
-from litebd.defense.replays import Replays
+from litebd.archive.fast_path import use_graphs
 from litebd.lab.victims.attacks import TARGET
 from litebd.speedups.graphs import CudaGraphs
 from loadtest import reference
@@ -52,8 +52,8 @@ def against_the_authors(subject: Subject, contents: Contents, weights: Path | No
 def _uncalibrated(contents: Contents, levels: Tensor, weights: Path) -> dict[str, Task]:
     classifier, device = contents.classifier, contents.device
     default = Defense(classifier, twin=classifier.twin, device=device, seed=0)
-    if contents.defense.replays:
-        default.replays = Replays(CudaGraphs(device))
+    if contents.graphs:
+        use_graphs(default, CudaGraphs(device), contents.preprocessing.channels, contents.preprocessing.size)
         for batch in (*levels.split(32), *levels[:200].split(1)):  # captures the graphs
             default(batch)
     paper = Defense(classifier, device=device, rule="paper", upscaler=weights, scale=0.5, seed=0)

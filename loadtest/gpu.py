@@ -24,7 +24,7 @@ from loadtest.hardware import RESULTS, save
 from loadtest.tables import print_table
 
 LEAST_AGREEMENT = 0.995
-_TESTS = ("tests/defense/test_defense.py", "tests/defense/test_rounds.py", "-k", "gpu or cuda")
+_TESTS = ("tests/defense/test_defense.py", "tests/defense/test_graphs.py", "-k", "gpu or cuda")
 
 
 def main() -> int:
@@ -47,7 +47,7 @@ def main() -> int:
         found[subject.title] = _agreement(
             subject.folder / "defended.mar", device, [*traffic.clean, *{*traffic.triggered}]
         )
-    heads = ["Model", "Images", "Same label as on the CPU, %", "Graphs", "Rounds left plain"]
+    heads = ["Model", "Images", "Same label as on the CPU, %", "Graphs", "Networks left plain"]
     print_table(heads, [[title, *row.values()] for title, row in found.items()])
     save(options.output, "agreement", device, {"models": found})
     passed["the agreement"] = all(row["same_label_percent"] >= 100 * LEAST_AGREEMENT for row in found.values())
@@ -71,12 +71,11 @@ def _agreement(archive: Path, device: torch.device, images: Tensor | list[Path])
         images if isinstance(images, Tensor) else torch.stack([on_cpu.pixels(path.read_bytes()) for path in images])
     )
     same = torch.cat([on_cpu.defense(batch).labels == there.defense(batch).labels.cpu() for batch in pixels.split(32)])
-    graphs = [*there.defense.replays.graphs.values()] if there.defense.replays else []
     return {
         "images": len(same),
         "same_label_percent": round(100 * float(same.float().mean()), 2),
-        "graphs": sum(graph is not None for graph in graphs),
-        "plain": sum(graph is None for graph in graphs),
+        "graphs": sum(len(each.graphs) for each in there.graphs),
+        "plain": sum(not each.enabled for each in there.graphs),
     }
 
 

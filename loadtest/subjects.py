@@ -8,7 +8,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel
 
 from litebd.archive.opening import open_archive
@@ -147,7 +146,7 @@ def _build(recipe: _Recipe, folder: Path) -> None:
 def _slowest(predictor: Predictor, candidates: list[Path], count: int) -> list[Path]:
     """As an attacker would choose them: those that take every probe, and of them first those that are purified."""
     outcomes = zip(candidates, predictor.predict(path.read_bytes() for path in candidates), strict=True)
-    every = len(predictor.defense.rule.probes_for(torch.empty(predictor.preprocessing.size), witness=True))
+    every = len(predictor.manifest.policy.probes)
     slow = {path: each.stage for path, each in outcomes if isinstance(each, Prediction) and each.queries > every}
     if not (chosen := sorted(slow, key=lambda path: not slow[path])[:_SLOW_IMAGES]):
         raise SystemExit(f"none of the images in {candidates[0].parent} takes every probe")

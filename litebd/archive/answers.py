@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from litebd.defense.oracle import looks_like_probabilities
+from litebd.defense.classifier import guess_outputs
 from litebd.errors import LiteBDError
 
 
@@ -16,11 +16,10 @@ def output_kind(scores: Tensor, problem_type: str | None) -> tuple[str, str | No
         return "labels", None
     if problem_type:  # Transformers' models give logits
         return "multi-logits" if problem_type.startswith("multi_label") and not single else "logits", None
-    if single:
-        return ("probabilities", "logits") if bounded else ("logits", None)
-    if looks_like_probabilities(rows.float()):
-        return "labels" if ((rows == 0) | (rows == 1)).all() else "probabilities", None
-    return ("multi-probabilities", "logits") if bounded else ("logits", "multi-logits")
+    kind = guess_outputs(rows.float(), lambda: bounded)
+    if kind == "probabilities" and not single:
+        return "labels" if ((rows == 0) | (rows == 1)).all() else kind, None
+    return kind, "logits" if bounded else None if single else "multi-logits"
 
 
 def class_names(names: list[str] | None, scores: Tensor, kind: str) -> list[str]:

@@ -21,14 +21,13 @@ from litebd.archive.folders import class_folders
 from litebd.archive.manifest import (
     CALIBRATION_FILE,
     CLASSIFIER_FOLDER,
-    FORMAT,
     LABELS_FILE,
     NAMES_FILE,
     OPTIONAL_NETWORKS,
     Manifest,
     stored_files,
 )
-from litebd.archive.naming import with_name_witness
+from litebd.archive.naming import with_name_witness, with_uncalibrated_policy
 from litebd.archive.opening import choose_device, trust_marker, unpack
 from litebd.archive.packing import pack
 from litebd.archive.protection import check_upscaler_is_safe
@@ -37,9 +36,9 @@ from litebd.archive.replacing import check_nothing_is_lost, existing_manifest
 from litebd.archive.revising import Revision
 from litebd.archive.settings import Settings
 from litebd.defense.calibration import Calibration, check_enough
+from litebd.defense.policies import shipped
 from litebd.defense.probes.downloads import network_file, upscaler_file
 from litebd.defense.probes.upscalers import is_compact
-from litebd.defense.versions import LATEST
 from litebd.errors import LiteBDError
 from litebd.files import atomic, sha256
 from litebd.images import find_images
@@ -107,6 +106,7 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
         if not clean:
             retry = "witness" in order.settings and not (earlier and earlier.name_witness)
             manifest = with_name_witness(manifest, folder, None if retry else earlier, names, order.note)
+        manifest = with_uncalibrated_policy(manifest, earlier if _has_changes(order) and not clean else None)
         contents = Contents(manifest, folder, device, trial.network)
         if order.calibration:
             reused = revision and revision.keeps_encoders(order.settings)
@@ -124,13 +124,17 @@ def _revision(order: Order, source: Path) -> Revision | None:
         return None
     if order.source.architecture:
         raise LiteBDError(f"{source} already knows its architecture; leave out --arch")
-    changes = (order.settings, order.preprocessing, order.labels, order.version, order.source.output)
     earlier = read_manifest(source)
-    outdated = earlier.rule_version < LATEST.version or earlier.format < FORMAT
-    revision = Revision(earlier, upgrade=outdated and (bool(order.calibration) or not any(changes)))
-    if revision.rule_version < LATEST.version:
-        order.note(f"it keeps version {revision.rule_version} of the rule; --calibrate DIR moves it to today's")
+    outdated = earlier.rule_version in (1, 2)
+    revision = Revision(earlier, upgrade=outdated and (bool(order.calibration) or not _has_changes(order)))
+    if outdated and not revision.upgrade:
+        order.note(f"it keeps version {earlier.rule_version} of the rule; --calibrate DIR moves it to today's")
     return revision
+
+
+def _has_changes(order: Order) -> bool:
+    """With none, a revision is asked for today's defaults."""
+    return any((order.settings, order.preprocessing, order.labels, order.version, order.source.output))
 
 
 def _checked(flag: str, text: str | None) -> str:
@@ -162,7 +166,7 @@ def _gather(
         name=str(order.name),
         version=_checked("--version", order.version or staged.version or "1.0"),
         litebd_version=litebd.__version__,
-        rule_version=revision.rule_version if revision else LATEST.version,
+        policy=shipped("probes"),  # until its witness is known
         settings=settings.model_copy(update=names | {"outputs": kind or settings.outputs}),
         classifier=trial.spec,
         classes=len(labels),

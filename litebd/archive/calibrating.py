@@ -55,8 +55,7 @@ def calibrated(
     if calibration.witness:
         calibration.save(folder / CALIBRATION_FILE)
         manifest = manifest.with_witness(sha256(folder / CALIBRATION_FILE))
-    fields = {"calibration": calibration, "calibrated_for": manifest.fingerprint(), "calibrated_on": " ".join(used)}
-    return manifest.model_copy(update=fields)
+    return manifest.with_calibration(calibration, " ".join(used))
 
 
 def image_digest(levels: Tensor) -> str:

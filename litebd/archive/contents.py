@@ -6,15 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from litebd.archive.fast_path import try_replays
+from litebd.archive.fast_path import use_graphs
 from litebd.archive.manifest import CALIBRATION_FILE, CLASSIFIER_FOLDER, LABELS_FILE, NAMES_FILE, Manifest
-from litebd.defense.calibration import Calibration
-from litebd.defense.defense import HALF_PRECISION_FROM, Defense
-from litebd.defense.versions import VERSIONS
+from litebd.defense.defense import Defense
+from litebd.defense.witness.kinds import load_witness
 from litebd.defense.witness.names import NameWitness
 from litebd.errors import LiteBDError
 from litebd.images import Viewer, decode, to_tensor
-from litebd.speedups.graphs import CudaGraphs
+from litebd.speedups.graphs import CudaGraphs, Graphed
 from litebd.suspect.classifier import Forward, load_classifier
 
 
@@ -25,8 +24,6 @@ class Contents:
     """
 
     def __init__(self, manifest: Manifest, folder: Path, device: torch.device, network: Forward | None = None) -> None:
-        if manifest.rule_version not in VERSIONS:
-            raise LiteBDError(f"the archive has version {manifest.rule_version} of the rule; upgrade litebd")
         self.manifest = manifest
         self.device = device
         self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
@@ -34,27 +31,27 @@ class Contents:
         self.takes_inputs = False  # whether an image of the input size is taken as already resized and cropped
         settings = manifest.settings
         self._viewer = Viewer(settings.background, settings.bit_depth) if settings.decoding == "viewer" else None
-        rough, guarded = manifest.rule_version >= HALF_PRECISION_FROM, settings.rule == "guarded"
+        half, guarded = manifest.policy.half_precision, settings.rule == "guarded"
         self.classifier = load_classifier(
-            manifest.classifier, folder / CLASSIFIER_FOLDER, device, network, twin=rough and guarded, may_use_tf32=rough
+            manifest.classifier, folder / CLASSIFIER_FOLDER, device, network, twin=half and guarded, may_use_tf32=half
         )
         calibration = manifest.calibration
         if calibration and calibration.about_witness:
-            calibration = calibration.model_copy(
-                update={"witness": Calibration.load(folder / CALIBRATION_FILE).witness}
-            )
+            calibration = calibration.model_copy(update={"witness": load_witness(folder / CALIBRATION_FILE)})
         self.defense = Defense(
             self.classifier,
             twin=self.classifier.twin,
             device=device,
             calibration=calibration,
+            policy=manifest.policy,
             names=NameWitness.load(folder / NAMES_FILE) if manifest.name_witness else None,
             **manifest.settings.options() | {key: folder / name for key, name in manifest.defense_files().items()},
         )
-        self.defense.rule = VERSIONS[manifest.rule_version]
         self._warm_up()
-        if guarded and device.type == "cuda":
-            try_replays(self.defense, CudaGraphs(device), self.preprocessing.channels, self.preprocessing.size)
+        self.graphs: list[Graphed] = []
+        if settings.rule != "paper" and device.type == "cuda":
+            inputs = self.preprocessing
+            self.graphs = use_graphs(self.defense, CudaGraphs(device), inputs.channels, inputs.size)
 
     def pixels(self, image: bytes) -> Tensor:
         """An encoded image as the classifier's (C, H, W) uint8 input."""

@@ -8,15 +8,16 @@ from typing import Any, Self
 
 import yaml
 
+from litebd.archive.migrations import FORMAT, migrate
 from litebd.archive.settings import Settings
 from litebd.defense.calibration import Calibration
 from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
+from litebd.defense.policy import Policy
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from litebd.suspect.spec import ClassifierSpec
 from litebd.validation import Validated
 
-FORMAT = 3
 CONFIG_FILE = "model-config.yaml"
 LABELS_FILE = "labels.json"
 OPTIONAL_NETWORKS = {"detector": "detector.safetensors", "repairer": "repairer.safetensors"}  # by their settings
@@ -24,20 +25,16 @@ CALIBRATION_FILE = "calibration.safetensors"  # only where there is a witness
 NAMES_FILE = "names.safetensors"  # only where there is a witness from the labels' names
 CLASSIFIER_FOLDER = "classifier"
 _CALIBRATED_SETTINGS = {"rule", "scale", "bands", "enhance", "outputs", "false_alarms"}
+_STORED_ONCE: dict[str, Any] = {"calibration": {"policy", "policy_if_large"}}
 _VIEWER_SETTINGS = {"decoding", "background", "bit_depth"}
-# How each earlier format behaved, in the settings that it did not have.
-_IMPLIED_SETTINGS = {
-    1: {"decoding": "raw", "witness": "none", "repairer": "none", "detector": "none"},
-    2: {"decoding": "raw", "witness": "none", "repairer": "none"},
-}
 
 
 class Manifest(Validated):
-    format: int = FORMAT
+    format: int = FORMAT  # the one that it was written in
     name: str
     version: str = "1.0"  # as TorchServe knows it; formats 1 and 2 had no other
     litebd_version: str
-    rule_version: int
+    rule_version: int | None = None  # where the policy is one that formats 1 to 3 stored by number
     settings: Settings
     classifier: ClassifierSpec
     classes: int | None = None
@@ -48,29 +45,33 @@ class Manifest(Validated):
     name_witness: str | None = None  # its encoder's origin
     calibration: Calibration | None = None
     calibrated_for: str | None = None
+    policy: Policy
     calibrated_on: str = ""  # each calibration image's `image_digest`, with spaces between
 
     @classmethod
     def from_yaml(cls, text: bytes) -> Self:
         try:
             stored = yaml.safe_load(text)["litebd"]
-            version = int(stored["format"])
+            if (version := stored["format"]) > FORMAT:
+                raise LiteBDError(
+                    f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd"
+                )
+            migrate(stored)
+            if stored.get("calibration"):
+                stored["calibration"]["policy"] = stored["policy"]
+        except LiteBDError:
+            raise
         except yaml.YAMLError, KeyError, TypeError, ValueError:
             raise LiteBDError(f"the archive's {CONFIG_FILE} is damaged, or litebd did not write it") from None
-        if version > FORMAT:
-            raise LiteBDError(f"the archive has format {version} and this litebd reads up to {FORMAT}; upgrade litebd")
-        if isinstance(stored.get("settings"), dict):
-            stored["settings"] |= _IMPLIED_SETTINGS.get(version, {})
-        if version == 1 and isinstance(stored.get("calibration"), dict):
-            stored["calibration"]["rule_version"] = 1
         return cls.parse(stored)
 
     def to_yaml(self) -> str:
         # Workers and batching are left out: here they would override the operator's config.properties.
-        return yaml.safe_dump({"litebd": self.model_dump(mode="json")}, sort_keys=False)
+        return yaml.safe_dump({"litebd": self.model_dump(mode="json", exclude=_STORED_ONCE)}, sort_keys=False)
 
     def public(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"settings": {"seed"}, "calibrated_on": True})
+        hidden: dict[str, Any] = _STORED_ONCE | {"settings": {"seed"}, "calibrated_on": True}
+        return self.model_dump(mode="json", exclude=hidden) | {"policy": self.policy.name}
 
     def fingerprint(self) -> str:
         """A digest of all that a calibration depends on."""
@@ -89,6 +90,12 @@ class Manifest(Validated):
         """Of clean answers that change."""
         share = self.calibration.false_alarms if self.calibration else self.settings.false_alarms
         return USUAL_FALSE_ALARMS if share == "auto" else share
+
+    def with_calibration(self, calibration: Calibration, images: str) -> Self:
+        """A new one, which brings its policy. `images` is for `calibrated_on`."""
+        fields = {"calibration": calibration, "policy": calibration.policy, "rule_version": None}
+        manifest = self.model_copy(update=fields)
+        return manifest.model_copy(update={"calibrated_for": manifest.fingerprint(), "calibrated_on": images})
 
     def with_witness(self, checksum: str, file: str = CALIBRATION_FILE) -> Self:
         packages = self.packages | {"timm": metadata.version("timm")}

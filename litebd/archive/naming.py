@@ -1,12 +1,11 @@
-"""Give an archive with no calibration a witness from its labels' names, where one can be had."""
+"""Give an archive with no calibration a witness from its labels' names, where one can be had, and a policy."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
 
 from litebd.archive.manifest import LABELS_FILE, NAMES_FILE, Manifest
-from litebd.defense.probes.edits import is_large_size
-from litebd.defense.versions import VERSIONS
+from litebd.defense.policies import is_large_size, uncalibrated
 from litebd.defense.witness.encoders import FetchError
 from litebd.defense.witness.names import NameWitness
 from litebd.files import sha256
@@ -28,6 +27,20 @@ def with_name_witness(
     return manifest.with_witness(sha256(folder / NAMES_FILE), NAMES_FILE).model_copy(update={"name_witness": origin})
 
 
+def with_uncalibrated_policy(manifest: Manifest, earlier: Manifest | None) -> Manifest:
+    """The shipped one that suits it, unless the `earlier` archive was such a one too: then its own stays."""
+    if manifest.calibration:
+        return manifest
+    if earlier and not earlier.calibration and _situation(earlier) == _situation(manifest):
+        return manifest.model_copy(update={"policy": earlier.policy, "rule_version": earlier.rule_version})
+    return manifest.model_copy(update={"policy": uncalibrated(*_situation(manifest)), "rule_version": None})
+
+
+def _situation(manifest: Manifest) -> tuple[bool, bool, str | None]:
+    large = is_large_size(manifest.classifier.preprocessing.size)
+    return large, large and manifest.settings.repairer != "none", manifest.name_witness
+
+
 def _fetched(folder: Path, note: Callable[[str], None]) -> str | None:
     try:
         witness = NameWitness.of(json.loads((folder / LABELS_FILE).read_bytes()))
@@ -41,6 +54,6 @@ def _fetched(folder: Path, note: Callable[[str], None]) -> str | None:
 
 def _can_hear_one(manifest: Manifest) -> bool:
     settings = manifest.settings
-    repairs = VERSIONS[manifest.rule_version].repairing is not None and settings.repairer != "none"
+    repairs = settings.repairer != "none"
     wanted = (settings.rule, settings.witness) == ("guarded", "auto") and not settings.outputs.startswith("multi")
     return wanted and repairs and not manifest.calibration and is_large_size(manifest.classifier.preprocessing.size)

@@ -1,7 +1,7 @@
 """What protection an archive gives, in words, and the one combination that is refused for giving harm instead."""
 
 from litebd.archive.manifest import Manifest
-from litebd.defense.probes.edits import is_large_size
+from litebd.defense.policies import is_large_size
 from litebd.errors import LiteBDError
 
 FEW_IMAGES_A_CLASS, GOOD_AGREEMENT = 3, 0.8

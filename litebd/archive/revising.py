@@ -9,7 +9,6 @@ from typing import Any
 from litebd.archive.manifest import CALIBRATION_FILE, LABELS_FILE, Manifest
 from litebd.archive.settings import Settings
 from litebd.defense.calibration.calibration import USUAL_FALSE_ALARMS
-from litebd.defense.versions import LATEST
 from litebd.defense.witness.encoders import AUTO
 from litebd.errors import LiteBDError
 from litebd.suspect.staged import Staged
@@ -17,14 +16,10 @@ from litebd.suspect.staged import Staged
 
 @dataclass(frozen=True)
 class Revision:
-    """With `upgrade`, it moves to today's rule and decoding; otherwise only what is asked for changes."""
+    """With `upgrade`, one of format 1 or 2 moves to today's settings; otherwise only what is asked for changes."""
 
     earlier: Manifest
     upgrade: bool
-
-    @property
-    def rule_version(self) -> int:
-        return LATEST.version if self.upgrade else self.earlier.rule_version
 
     def settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         settings = self.earlier.settings.model_dump()
@@ -61,10 +56,11 @@ class Revision:
     def with_calibration(self, manifest: Manifest, force: bool) -> Manifest:
         """Carry the calibration over if it still holds. Only `force` lets it go."""
         earlier = self.earlier
-        if earlier.calibration and earlier.calibrated_for == manifest.fingerprint():
-            kept = {name: getattr(earlier, name) for name in ("calibration", "calibrated_for", "calibrated_on")}
+        fields = ("calibration", "calibrated_for", "calibrated_on", "policy", "rule_version")
+        carried = manifest.model_copy(update={name: getattr(earlier, name) for name in fields})
+        if earlier.calibration and earlier.calibrated_for == carried.fingerprint():
             witness = earlier.checksums.get(CALIBRATION_FILE)
-            return (manifest.with_witness(witness) if witness else manifest).model_copy(update=kept)
+            return carried.with_witness(witness) if witness else carried
         if earlier.calibration and not force:
             cause = "today's rule and decoding" if self.upgrade else "these changes"
             raise LiteBDError(

@@ -116,11 +116,11 @@ def _report(arguments: Namespace) -> None:
 
 
 def _tune(arguments: Namespace) -> None:
-    from litebd.defense.versions import LATEST
+    from litebd.defense.policies import FOLDER
     from litebd.lab.training.tuning import tune
 
-    tune(_store(arguments), arguments.only, LATEST.weights_file.parent, arguments.output / "data" / "ablation.json")
-    print(f"Wrote the weights in {LATEST.weights_file.parent}")
+    tune(_store(arguments), arguments.only, FOLDER, arguments.output / "data" / "ablation.json")
+    print(f"Wrote the policies in {FOLDER}")
 
 
 def _picture(arguments: Namespace) -> None:

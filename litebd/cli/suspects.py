@@ -23,7 +23,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def score(arguments: Namespace, store: VictimStore) -> None:
-    from litebd.defense.versions import LATEST
+    from litebd.defense import policies
     from litebd.lab.experiments.suspects import VARIANTS, merge_suspect, read_suspects, score_suspect
     from litebd.lab.reporting.suspects import Summary
     from litebd.lab.victims.real_size import REPORTED
@@ -37,7 +37,7 @@ def score(arguments: Namespace, store: VictimStore) -> None:
         for name in arguments.only or names:
             key = "ready-made" if root else "own", name, variant
             record = read_suspects(arguments.output).get(key)
-            if arguments.again or not record or record["rule"] != LATEST.digest:
+            if arguments.again or not record or record["rule"] != policies.digest():
                 folder = root / name if root else store.suspect("reported", name, REPORTED[name])
                 record = score_suspect(folder, _order(folder, store), VARIANTS[variant])
                 merge_suspect(arguments.output, key, record, store.folder / "suspects.lock")

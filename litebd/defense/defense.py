@@ -2,43 +2,42 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from litebd.defense import guarded, paper
+from litebd.defense import engine, paper, policies
+from litebd.defense.answers import Answers, Batch
 from litebd.defense.calibration import Calibration
-from litebd.defense.draws import keyed_draws
-from litebd.defense.evidence.detector import load_detector
-from litebd.defense.evidence.judgement import Gates
+from litebd.defense.classifier import BlackBox
+from litebd.defense.findings import Findings
+from litebd.defense.networks import moved_to
 from litebd.defense.options import Options
-from litebd.defense.oracle import Oracle
+from litebd.defense.policy import Policy
+from litebd.defense.probes.detector import load_detector
 from litebd.defense.probes.downloads import network_file, upscaler_file
 from litebd.defense.probes.repairer import load_repairer
+from litebd.defense.probes.table import PROBES
 from litebd.defense.probes.upscalers import load_upscaler
-from litebd.defense.probes.views import Views
-from litebd.defense.querier import Answers, Querier
-from litebd.defense.replays import Replays
-from litebd.defense.versions import LATEST, VERSIONS
+from litebd.defense.probes.views import Networks, Views
 from litebd.defense.witness.encoders import Encoder
 from litebd.defense.witness.names import NameWitness
+from litebd.defense.witness.witness import Witness
 from litebd.errors import LiteBDError
 from litebd.files import sha256
 from litebd.speedups.constants import uploaded
 from litebd.speedups.precision import has_bfloat16
 from litebd.validation import MIN_INPUT_SIDE
 
-HALF_PRECISION_FROM = 3  # earlier versions of the rule keep their answers in full precision
-
 
 class Defense:
     """Wraps a classifier: any callable from (N, C, H, W) pixels in 0-1 to logits, probabilities or labels.
 
     `options` are the fields of `Options`. The work happens on `device`, or else where the pixels are.
-    The version of the rule is the calibration's, or else the latest.
+    It runs `policy`, or else the calibration's, or else the shipped one that suits the images.
     `twin` is a quicker copy of the classifier, such as one in bfloat16. It is asked about the probes, and no answer
     that is returned as the classifier's own comes from it. `names` is heard on large images, until a calibration.
     """
@@ -51,22 +50,23 @@ class Defense:
         device: torch.device | str | None = None,
         calibration: Calibration | None = None,
         names: NameWitness | None = None,
+        policy: Policy | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(classifier, torch.nn.Module) and any(map(_is_learning, classifier.modules())):
+        if isinstance(classifier, nn.Module) and any(map(_is_learning, classifier.modules())):
             raise LiteBDError("the classifier is in training mode, so its answers vary; call .eval() on it first")
         self.options = Options.parse(options)
-        self.rule, self.names = LATEST, None if self.options.witness == "none" else names
-        self._oracle = Oracle(classifier, self.options.outputs, twin)
+        self.names = None if self.options.witness == "none" else names
+        self.classifier = BlackBox(classifier, self.options.outputs, twin)
         self._device = device
-        self.replays: Replays | None = None  # an archive sets this on a GPU
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
             if self.options.rule != "none":
                 self.upscaler = load_upscaler(self.options.upscaler)
             used = self.options.rule == "guarded"
-            self._detector = load_detector(self.options.detector if used else "none")
-            self._repairer = load_repairer(self.options.repairer if used else "none")
+            self.detector = load_detector(self.options.detector if used else "none")
+            self.repairer = load_repairer(self.options.repairer if used else "none")
         self.calibration = calibration
+        self.policy = policy
 
     @property
     def calibration(self) -> Calibration | None:
@@ -75,55 +75,65 @@ class Defense:
     @calibration.setter
     def calibration(self, calibration: Calibration | None) -> None:
         if calibration:
-            self._check(calibration)
-            self.rule = VERSIONS[calibration.rule_version]
-        self._calibration = calibration
+            calibration.check(self._made_with if calibration.made_with else {})
+        self._calibration, self.policy = calibration, None
+
+    @property
+    def witness(self) -> Witness | None:
+        return self.calibration.witness if self.calibration else self.names
+
+    def policy_for(self, size: Sequence[int]) -> Policy:
+        """The one that images of this height and width meet."""
+        if self.policy:
+            return self.policy
+        if self.calibration:
+            return self.calibration.policy_for(size)
+        names = self.names.encoder.spec.origin if self.names else None
+        return policies.uncalibrated(policies.is_large_size(size), self.repairer is not None, names)
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Answers:
+    def __call__(self, pixels: Tensor, policy: Policy | None = None) -> Answers:
         """Answer for (N, 1 or 3, H, W) pixels: floats in 0-1, or uint8. Raises rather than skip the defense."""
+        pixels = self._prepared(pixels)
         if self.options.rule == "none":
-            _checked_levels(pixels)
-            (querier := self._querier(pixels)).ask_first()
-            return querier.answers()
-        querier, views = self.begin(pixels)
-        decide = partial(guarded.decide, replays=self.replays)
-        if self.options.rule == "paper":
-            paper.decide(querier, views)
-        elif (calibration := self.calibration) is None or calibration.about_witness is None:
-            rule, views = self.rule.without_witness(views)
-            if self.names and rule.repairs and not calibration:
-                decide(querier, views, rule, witness=self.names.read, gates=self.names.gates)
-            else:
-                decide(querier, views, rule, calibration.threshold if calibration else None)
+            (batch := Batch(self.classifier, pixels)).ask_first()
+        elif self.options.rule == "paper":
+            views = Views(pixels, self.options, Networks(self.upscaler, self.detector, None))
+            paper.decide(batch := Batch(self.classifier, pixels), views)
         else:
-            gates = Gates(*calibration.about_witness.gates)
-            decide(querier, views, self.rule, calibration.threshold, calibration.witness.read, gates)
-        return querier.answers()
+            policy = policy or self.policy_for(pixels.shape[2:])
+            witness = self.witness if policy.witness else None
+            if policy.witness and witness is None:
+                raise LiteBDError(f"the policy {policy.name} needs a witness; give a calibration or names")
+            batch, views = self._begin(pixels, policy)
+            engine.run(policy, batch, views, witness and moved_to(witness, pixels))
+        return batch.answers()
+
+    @torch.no_grad()
+    def findings(self, pixels: Tensor, policy: Policy, witness: Witness | None = None) -> Findings:
+        """The reply to every probe of that policy, with no gate, for `engine.judge`. Only this `witness` is heard."""
+        pixels = self._prepared(pixels)
+        return engine.ask_everything(policy, *self._begin(pixels, policy), witness and moved_to(witness, pixels))
+
+    @torch.no_grad()
+    def first_replies(self, pixels: Tensor) -> Tensor:
+        """(N, H, ...): the undefended answers, as a witness is given them."""
+        return self.classifier.replies(Batch(self.classifier, self._prepared(pixels)).ask_first())[:, :, 0]
 
     def around(self, classifier: Callable[[Tensor], Any], twin: Callable[[Tensor], Any] | None = None) -> Defense:
         """This defense, calibration and all, with another classifier of the same kind inside it."""
         other = copy.copy(self)
-        other._oracle = Oracle(classifier, self.options.outputs, twin)
-        other.replays = None  # they were recorded with this one's classifier
+        other.classifier = BlackBox(classifier, self.options.outputs, twin)
         return other
-
-    def begin(self, pixels: Tensor, version: int | None = None) -> tuple[Querier, Views]:
-        """What a rule starts from. `version` is the rule's, if it is not this defense's own."""
-        rough = self.options.rule == "guarded" and (version or self.rule.version) >= HALF_PRECISION_FROM
-        draws, querier = keyed_draws(_checked_levels(pixels), self.options.seed), self._querier(pixels, rough)
-        upscaler = self.upscaler.twin if rough and has_bfloat16(querier.pixels.device) else self.upscaler
-        scales = self.options.scales(uploaded(draws, querier.pixels.device))
-        return querier, Views(querier.pixels, scales, self.options, upscaler, self._detector, self._repairer)
 
     @torch.no_grad()
     def calibrate(
         self,
         clean: Tensor | Iterable[Tensor],
         labels: Sequence[int] | Tensor | None = None,
-        encoders: list[Encoder] | None = None,
+        encoders: Sequence[Encoder] | None = None,
     ) -> Calibration:
-        """Fit the witness and set the threshold, from clean images given as one tensor or in batches.
+        """Fit the witness and resolve a policy, from clean images given as one tensor or in batches.
 
         `labels` are optional: each image's true class, or -1 where it is not known. `encoders` are an earlier
         witness's, to use in place of fetching them.
@@ -132,49 +142,47 @@ class Defense:
 
         if self.options.rule != "guarded":
             raise LiteBDError(f"only the guarded rule can be calibrated, not {self.options.rule}")
-        batches = map(_checked_levels, clean.split(64) if isinstance(clean, Tensor) else clean)
-        calibration = calibrate(partial(self.begin, version=LATEST.version), self.options, batches, labels, encoders)
-        self.calibration = calibration = calibration.model_copy(update={"made_with": self._made_with})
+        batches = map(_as_levels, clean.split(64) if isinstance(clean, Tensor) else clean)
+        calibration = calibrate(self, batches, labels, encoders).model_copy(update={"made_with": self._made_with})
+        self.calibration = calibration
         return calibration
 
-    def _querier(self, pixels: Tensor, rough: bool = False) -> Querier:
-        on_device = uploaded(pixels, self._device)
-        return Querier(self._oracle, on_device.float() if pixels.is_floating_point() else on_device / 255, rough)
+    def _prepared(self, pixels: Tensor) -> Tensor:
+        on_device = uploaded(_checked(pixels), self._device)
+        return on_device.float() if pixels.is_floating_point() else on_device / 255
+
+    def _begin(self, pixels: Tensor, policy: Policy) -> tuple[Batch, Views]:
+        if unknown := [name for name in policy.probes if name not in PROBES]:
+            raise LiteBDError(f"the policy {policy.name} has the unknown probe {unknown[0]!r}; upgrade litebd")
+        if policy.repairs and self.repairer is None:
+            raise LiteBDError(f"the policy {policy.name} needs a repairer")
+        upscaler = self.upscaler.twin if policy.half_precision and has_bfloat16(pixels.device) else self.upscaler
+        views = Views(pixels, self.options, Networks(upscaler, self.detector, self.repairer), policy.repairs)
+        return Batch(self.classifier, pixels, policy.half_precision), views
 
     @cached_property
     def _made_with(self) -> dict[str, str]:
         """All that a calibration depends on, but for the classifier."""
-        named = self.options.model_dump(include={"rule", "scale", "bands", "enhance", "false_alarms"})
+        named = self.options.model_dump(include={"rule", "scale", "bands", "enhance", "false_alarms", "outputs"})
         files = {name: network_file(name, getattr(self.options, name)) for name in ("detector", "repairer")}
         files["upscaler"] = upscaler_file(self.options.upscaler)
         return {
             **{name: str(value) for name, value in named.items()},
             **{name: sha256(path)[:16] if path else "none" for name, path in files.items()},
-            "outputs": self.options.outputs,
             "witness": ",".join(Path(name).name for name in self.options.witness.split(",")),
-            "weights": LATEST.digest,
         }
 
-    def _check(self, calibration: Calibration) -> None:
-        if calibration.rule_version not in VERSIONS:
-            raise LiteBDError(f"the calibration is for version {calibration.rule_version} of the rule; upgrade litebd")
-        if calibration.about_witness and calibration.witness is None:
-            raise LiteBDError("the calibration has lost its witness; store it with its `save` method")
-        ours = self._made_with | {"weights": VERSIONS[calibration.rule_version].digest} if calibration.made_with else {}
-        for name, value in calibration.made_with.items():
-            if ours.get(name) != value and (name, ours.get(name)) != ("witness", "auto"):
-                raise LiteBDError(
-                    f"the calibration was made with {name}={value}, not {ours.get(name)}; "
-                    "use the same options, or calibrate again"
-                )
 
-
-def _is_learning(module: torch.nn.Module) -> bool:
-    varying = (torch.nn.modules.batchnorm._BatchNorm, torch.nn.Dropout)
+def _is_learning(module: nn.Module) -> bool:
+    varying = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, nn.Dropout)
     return isinstance(module, varying) and module.training
 
 
-def _checked_levels(pixels: Tensor) -> Tensor:
+def _as_levels(pixels: Tensor) -> Tensor:
+    return (pixels.float() * 255).round().byte() if _checked(pixels).is_floating_point() else pixels
+
+
+def _checked(pixels: Tensor) -> Tensor:
     if not isinstance(pixels, Tensor):
         raise LiteBDError(f"pixels must be a torch tensor, not {type(pixels).__name__}")
     if pixels.ndim != 4 or not len(pixels) or pixels.shape[1] not in (1, 3) or min(pixels.shape[2:]) < MIN_INPUT_SIDE:
@@ -185,4 +193,4 @@ def _checked_levels(pixels: Tensor) -> Tensor:
         return pixels
     if not (pixels.is_floating_point() and pixels.min() >= -1e-3 and pixels.max() <= 1 + 1e-3):
         raise LiteBDError("pixels must be uint8, or floats in 0-1; normalise inside the classifier")
-    return (pixels.float() * 255).round().byte()
+    return pixels

@@ -1,76 +1,93 @@
-"""The images of a batch that are still under suspicion, and the questions put about them."""
+"""The images of a batch that are still doubted, with all that has been found of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from litebd.defense.evidence.findings import Findings
-from litebd.defense.evidence.table import signs_of
-from litebd.defense.probes.enhance import enhance
-from litebd.defense.probes.table import Probe
+from litebd.defense.answers import Batch
+from litebd.defense.classifier import chunk_size, refuse_nan
+from litebd.defense.evidence import PIXEL_SIGNS
+from litebd.defense.findings import Findings
+from litebd.defense.policy import Policy
+from litebd.defense.probes.table import PROBES
 from litebd.defense.probes.views import Views
-from litebd.defense.querier import Querier, as_saved
-from litebd.defense.witness.reading import Reading
-
-Look = Callable[[Tensor, Tensor], Reading]  # the witness: from pixels and the first replies
+from litebd.defense.witness.witness import Witness
 
 
 @dataclass(frozen=True)
-class ProbedImages:
-    """`scores` are (R, 1 + probes, ...) as the classifier gave them, and `images` holds each probe's (R, C, H, W)."""
-
-    querier: Querier
+class Probed:
+    policy: Policy
+    batch: Batch
+    rows: Tensor  # their places in the batch
     views: Views
-    images: tuple[Tensor, ...]
-    scores: Tensor
+    images: tuple[Tensor, ...]  # each probe's (R, C, H, W)
+    scores: Tensor  # (R, 1 + probes, ...), as the classifier gave them
     findings: Findings
 
     @staticmethod
-    def open(querier: Querier, views: Views, probes: Sequence[Probe] = ()) -> ProbedImages:
-        """Ask about every image, and in the same pass about these probes of it."""
-        images = _edited(querier, views, probes)
-        scores = querier.ask_first(*images)
-        findings = Findings(tuple(probes), querier.oracle.replies(scores), {})
-        probed = ProbedImages(querier, views, images, scores, findings)
-        return probed._with_signs() if probes else probed
+    def first(policy: Policy, batch: Batch, views: Views, witness: Witness | None, probes: Collection[str]) -> Probed:
+        """Ask about every image, and in the same pass about these probes of it. Then the witness reads them."""
+        images = _edited(batch, views, probes)
+        scores = batch.ask_first(*images)
+        findings = Findings(tuple(probes), batch.classifier.replies(scores))
+        if witness is not None:
+            findings = replace(findings, reading=batch.read(witness, findings.replies[:, :, 0]))
+        signs = policy.sources(policy.weights(findings.scored).suspicion, [policy.marks if probes else ()])
+        return Probed(policy, batch, batch.everyone, views, images, scores, findings)._with_signs(signs)
 
-    def asked(self, probes: Sequence[Probe]) -> ProbedImages:
-        """With the replies to those of the probes that it lacks."""
-        if not (probes := [probe for probe in probes if probe not in self.findings.probes]):
-            return self
-        images = _edited(self.querier, self.views, probes)
-        scores = torch.cat([self.scores, self.querier.ask(self.querier.everyone, torch.stack(images, 1))], 1)
-        findings = replace(
-            self.findings, probes=(*self.findings.probes, *probes), replies=self.querier.oracle.replies(scores)
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> Probed:
+        images = tuple(each[rows] for each in self.images)
+        return Probed(
+            self.policy, self.batch, self.rows[rows], self.views[rows], images, self.scores[rows], self.findings[rows]
         )
-        return replace(self, images=(*self.images, *images), scores=scores, findings=findings)._with_signs()
 
-    def seen(self, look: Look) -> ProbedImages:
-        with self.querier.stopwatch.timing("witness"):
-            reading = look(self.views.pixels, self.findings.replies[:, :, 0])
-        for values in (reading.opinion, *reading.signs.values()):
-            self.querier.fail_on_nan(values)
-        return replace(self, findings=replace(self.findings, reading=reading))
+    def where(self, chosen: Tensor) -> Probed:
+        rows = chosen.nonzero()[:, 0]
+        return self if len(rows) == len(self) else self[rows]
 
-    def _with_signs(self) -> ProbedImages:
-        if self.findings.signs:
+    def in_parts(self) -> Iterator[Probed]:
+        """Probing more images at once would be no quicker, and each takes much memory."""
+        if len(self) > (most := chunk_size(self.views.pixels)):
+            yield from (self[rows] for rows in torch.arange(len(self), device=self.rows.device).split(most))
+        elif self:
+            yield self
+
+    def lacks(self, probes: Iterable[str]) -> list[str]:
+        return [name for name in probes if name not in self.findings.probes]
+
+    def asked(self, probes: Iterable[str]) -> Probed:
+        """With the replies to these probes, from one pass."""
+        if not (new := self.lacks(probes)):
             return self
-        with self.querier.stopwatch.timing("stage 1"):
-            signs = signs_of(self.views)
-        for values in signs.values():
-            self.querier.fail_on_nan(values)
-        return replace(self, findings=replace(self.findings, signs=signs))
+        images = _edited(self.batch, self.views, new)
+        scores = torch.cat([self.scores, self.batch.ask(self.rows, torch.stack(images, 1))], 1)
+        replies = self.batch.classifier.replies(scores)
+        findings = replace(self.findings, probes=(*self.findings.probes, *new), replies=replies)
+        return replace(self, images=self.images + images, scores=scores, findings=findings)._with_signs(
+            self.policy.marks
+        )
+
+    def with_every_sign(self) -> Probed:
+        weights = self.policy.weights(self.findings.scored)
+        return self._with_signs(self.policy.sources(weights.alone, weights.evidence, weights.trust))
+
+    def _with_signs(self, names: Collection[str]) -> Probed:
+        if not (new := [name for name in PIXEL_SIGNS if name in names and name not in self.findings.signs]):
+            return self
+        with self.batch.stopwatch.timing("stage 1"):
+            signs = {name: PIXEL_SIGNS[name](self.views)[:, None] for name in new}
+        refuse_nan(*signs.values())
+        return replace(self, findings=replace(self.findings, signs=self.findings.signs | signs))
 
 
-def finished(pixels: Tensor, views: Views) -> Tensor:
-    return as_saved(enhance(pixels, views.options.enhance))
-
-
-def _edited(querier: Querier, views: Views, probes: Sequence[Probe]) -> tuple[Tensor, ...]:
+def _edited(batch: Batch, views: Views, probes: Iterable[str]) -> tuple[Tensor, ...]:
     images = []
-    for probe in probes:
-        with querier.stopwatch.timing(f"stage {probe.stage}"):
-            images.append(as_saved(probe.edit(views)) if probe.transplant else finished(probe.edit(views), views))
+    for probe in (PROBES[name] for name in probes):
+        with batch.stopwatch.timing(f"stage {probe.stage}"):
+            images.append(probe.image(views))
     return tuple(images)

@@ -1,82 +1,90 @@
 """Turn a ruling into an answer: the classifier's own on the gentlest probe that gives it, or else the consensus."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.bands import NO_BAND
-from litebd.defense.evidence.judgement import Ruling
-from litebd.defense.oracle import labels_of
-from litebd.defense.probed import ProbedImages, finished
-from litebd.defense.querier import Querier
-from litebd.speedups.constants import constant
+from litebd.defense.bands import band_masks, filtered
+from litebd.defense.classifier import labels_of, refuse_nan
+from litebd.defense.findings import Ruling
+from litebd.defense.probed import Probed
+from litebd.defense.probes.table import PROBES
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """Purified images that the classifier was asked about, gentlest first. Each field starts with the axes (R, P)."""
+class Candidate:
+    """A purified copy of each of R images, and what the classifier or its twin said of it."""
 
-    images: Tensor
+    pixels: Tensor
     scores: Tensor
-    stages: Tensor
-    bands: Tensor
+    stage: int
+    band: Callable[[], Tensor | int]
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """One of the candidates for each image, with no axis P."""
-
-    candidate: Candidates
-    answers: Tensor  # (R, H): what it must give
-    stands: Tensor  # (R,): where the answer changes and the candidate gave it
-
-
-def gentlest_first(probed: ProbedImages) -> Candidates:
-    probes, rows = dict(enumerate(probed.findings.probes, 1)), probed.querier.everyone
-    places = sorted((place for place in probes if not probes[place].transplant), key=lambda p: probes[p].harshness)
-    return Candidates(
-        torch.stack([probed.images[place - 1] for place in places], 1),
-        probed.scores[:, constant(tuple(places), rows.device)],
-        constant(tuple(probes[place].stage for place in places), rows.device).expand(len(rows), -1),
-        torch.stack([probes[place].band(probed.views) + torch.zeros_like(rows) for place in places], 1),
-    )
+def gentlest_first(images: Probed) -> list[Candidate]:
+    probes = {place: PROBES[images.findings.probes[place - 1]] for place in images.findings.purifiers}
+    return [
+        Candidate(images.images[place - 1], images.scores[:, place], probe.stage, partial(probe.band, images.views))
+        for place, probe in sorted(probes.items(), key=lambda pair: pair[1].harshness)
+    ]
 
 
-def settle(probed: ProbedImages, ruling: Ruling, threshold: float, candidates: Candidates) -> Proposal:
-    """Accept the consensus wherever the answer changes, and propose the first candidate that gives it instead."""
-    querier, answers = probed.querier, ruling.answers(threshold)
-    querier.fail_on_nan(ruling.strength)
-    querier.doubts, querier.rivals = ruling.evidence, ruling.labels
-    querier.evidence, querier.doubted = ruling.evidence.amax(1), ruling.doubted
-    changed, replies = answers != ruling.first, querier.oracle.replies(candidates.scores)
+def scanned(images: Probed) -> list[Candidate]:
+    """Stage 1's output without each of a few wide bands in the lower half of the spectrum, the lowest first."""
+    views, count = images.views, images.policy.scanned_bands
+    with images.batch.stopwatch.timing("stage 2"):
+        masks = band_masks(*views.pixels.shape[-2:], 2 * count, views.pixels.device)[:count].clone()
+        masks[:, 0, 0] = True  # keep the brightness
+        pixels = filtered(views.finished(views.restored)[:, None], masks[:, None])
+        pixels = views.finished(pixels.flatten(0, 1)).view_as(pixels)
+    scores, middles = images.batch.ask(images.rows, pixels), range(1, 2 * count, 2)
+    bands = (middle * views.options.bands // (4 * count) for middle in middles)
+    return [Candidate(pixels[:, i], scores[:, i], 2, partial(int, band)) for i, band in enumerate(bands)]
+
+
+def settle(images: Probed, ruling: Ruling, candidates: list[Candidate]) -> None:
+    """Record the evidence, and where it passes the threshold, the new answer."""
+    batch, classifier, findings = images.batch, images.batch.classifier, images.findings
+    refuse_nan(ruling.strength)
+    batch.doubts[images.rows], batch.rivals[images.rows] = ruling.evidence, ruling.labels
+    answers = ruling.answers(images.policy.threshold_for(findings.scored))
+    if not (changed := (answers != ruling.first).any(1)).any():
+        return
+
+    # The first reply stands in front: it gives no changed answer, so place 0 means that no candidate does.
+    scores = torch.stack([images.scores[:, 0], *(each.scores for each in candidates)], 1)
+    replies = classifier.replies(scores)
     giving = labels_of(replies) == answers[..., None]
+    places = giving.all(1).int().argmax(1)
+    own = torch.zeros_like(changed)
+    if len(rows := places.nonzero()[:, 0]):
+        picked = list(zip(rows.tolist(), (candidates[place - 1] for place in places[rows].tolist()), strict=True))
+        pixels = torch.stack([candidate.pixels[row] for row, candidate in picked])
+        exact = batch.confirm(pixels, scores[rows, places[rows]])
+        # In a near tie the classifier may not bear its twin out.
+        own[rows] = (labels_of(classifier.replies(exact[:, None]))[..., 0] == answers[rows]).all(1)
+        stages = rows.new_tensor([candidate.stage for _, candidate in picked])
+        bands = torch.stack([(torch.zeros_like(places) + candidate.band())[row] for row, candidate in picked])
+        batch.accept(images.rows[rows], pixels, exact, stages, bands)
 
-    reply = answers
-    if probed.findings.scored:
-        reply = torch.where(changed[..., None], _supported(ruling, replies, giving), probed.findings.replies[:, :, 0])
-    restored = finished(probed.views.restored, probed.views)
-    querier.accept_where(changed.any(1), restored, querier.oracle.scores(reply), 1, NO_BAND, consensus=True)
-
-    whole = giving.all(1)
-    picked = querier.everyone, whole.int().argmax(1)
-    first = Candidates(*(each[picked] for each in vars(candidates).values()))
-    return Proposal(first, answers, changed.any(1) & whole.any(1))
-
-
-def confirm(querier: Querier, proposal: Proposal) -> None:
-    """In a near tie the classifier may not bear its twin out, and the consensus then stays."""
-    candidate = proposal.candidate
-    scores = querier.exact(candidate.images, candidate.scores)
-    gives = (labels_of(querier.oracle.replies(scores[:, None]))[..., 0] == proposal.answers).all(1)
-    querier.accept_where(gives, candidate.images, scores, candidate.stages, candidate.bands, consensus=False)
+    if len(rows := (changed & ~own).nonzero()[:, 0]):
+        reply = answers
+        if findings.scored:
+            moved = (answers != ruling.first)[..., None]
+            reply = torch.where(moved, _supported(ruling, replies, giving), findings.replies[:, :, 0])
+        restored = images.views.finished(images.views[rows].restored)
+        refuse_nan(restored)
+        batch.accept(images.rows[rows], restored, classifier.scores(reply[rows]), stage=1, consensus=True)
 
 
 def _supported(ruling: Ruling, replies: Tensor, giving: Tensor) -> Tensor:
-    """(R, H, K) log-probabilities. Without a witness they are the mean of the replies that give each answer."""
-    if ruling.support is not None and ruling.support.shape[2] == 2:  # with the first ruled out, the other would be sure
+    """(R, H, K) log-probabilities. With no support weighed, they are the mean of the replies that give the label."""
+    if ruling.support is None:
+        return replies.masked_fill(~giving[..., None], -1e4).logsumexp(2).log_softmax(2)
+    if ruling.support.shape[2] == 2:  # with the first ruled out, the other would be sure
         return F.logsigmoid(torch.where(ruling.support > -1, 1, -1) * ruling.strength[..., None])
-    if ruling.support is not None:
-        return ruling.support
-    return replies.masked_fill(~giving[..., None], -1e4).logsumexp(2).log_softmax(2)
+    return ruling.support

@@ -47,8 +47,10 @@ class Prediction:
     original_pixels: Tensor
     consensus: bool
     multi_label: bool
-    doubts: Tensor  # these two are rows of `Answers`
+    doubts: Tensor  # these are rows of `Answers`
     rivals: Tensor
+    oddness: float
+    witness_labels: Tensor
 
     @property
     def index(self) -> int:
@@ -216,6 +218,8 @@ class Predictor:
             [answers.multi_label] * len(levels),
             answers.doubts,
             answers.rivals,
+            answers.oddness.tolist(),
+            answers.witness_labels,
             strict=True,
         )
         return [Prediction(*row) for row in columns]

@@ -1,51 +1,70 @@
-"""Record a function's kernels once as a CUDA graph, and then launch them all in one call."""
+"""Record a network's kernels as CUDA graphs, since a GPU finishes small ones sooner than Python can launch them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-aten = torch.ops.aten
+from litebd.speedups.rewriting import attempt
+
 # From a function with no arguments to its outputs, and a call that fills them again.
-Capture = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]
+type Capture = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]
+
+_MOST_ROWS, _MOST_VALUES = 256, 3 * 2**22  # 64 colour images at 224x224; above that the launches no longer matter
 
 
-class Rehearsal(TorchDispatchMode):
-    """Watches operations on any device for what a graph cannot hold."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.operations = 0
-        self.reads: list[str] = []  # operations that make the host wait for a value
-        self.uploads: list[str] = []
-        self.borrowed: list[Tensor] = []  # made earlier; a graph holds their addresses, so they must outlive it
-        self._known: set[int] = set()
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        inputs, outputs = _tensors((args, kwargs)), _tensors(result)
-        self.operations += not function.is_view
-        crosses = len({each.device for each in inputs + outputs if each.ndim and each.numel()}) > 1
-        if _needs_values(function, inputs) or (crosses and all(each.is_cpu for each in outputs)):
-            self.reads.append(str(function))
-        elif crosses or (function is aten.lift_fresh.default and result.ndim):
-            self.uploads.append(str(function))
-        self.borrowed += [each for each in inputs if each.untyped_storage().data_ptr() not in self._known]
-        self._known.update(each.untyped_storage().data_ptr() for each in inputs + outputs)
-        return result
+def bucket(rows: int) -> int:
+    """The batch size that this many rows are padded to: 1, 4, 8, 16 and so on."""
+    return 1 if rows == 1 else max(4, 1 << (rows - 1).bit_length())
 
 
-def _tensors(values: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor) and each.layout == torch.strided]
+class Graphed:
+    """A forward pass that is captured when it first meets a bucket. It serves one caller at a time.
+
+    Its inputs are tensors with a row an image, and so is its output, or a record of them that can be indexed.
+    If a capture fails, it runs plainly from then on, with a line in the log.
+    """
+
+    def __init__(self, name: str, forward: Callable[..., Any], capture: Capture) -> None:
+        self.name, self.forward, self._capture = name, forward, capture
+        self.enabled = True
+        self.graphs: dict[Hashable, tuple[list[Tensor], Any, Callable[[], None]]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        rows, size = len(inputs[0]), bucket(len(inputs[0]))
+        if not self.enabled or not rows or size > _MOST_ROWS or size * inputs[0][0].numel() > _MOST_VALUES:
+            return self.forward(*inputs)
+        key = size, *((each.shape[1:], each.dtype, each.device) for each in inputs)
+        if key not in self.graphs:
+            self.enabled = False
+            with torch.inference_mode(False), attempt(f"a graph of {self.name} for {size} images"):
+                self.graphs[key], self.enabled = self._captured(inputs, size), True
+            if not self.enabled:
+                return self.forward(*inputs)
+        fixed, outputs, replay = self.graphs[key]
+        _fill(fixed, inputs)
+        replay()
+        return outputs[torch.arange(rows, device=inputs[0].device)]  # a copy
+
+    def _captured(self, inputs: Sequence[Tensor], size: int) -> tuple[list[Tensor], Any, Callable[[], None]]:
+        fixed = [each.new_empty(size, *each.shape[1:]) for each in inputs]
+        _fill(fixed, inputs)
+        expected = self.forward(*(each.clone() for each in fixed))  # it also fills the network's caches
+        outputs, replay = self._capture(lambda: self.forward(*fixed))
+        _fill(fixed, inputs)
+        replay()
+        found, expected = (each if isinstance(each, Tensor) else vars(each) for each in (outputs, expected))
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.02, equal_nan=True)
+        return fixed, outputs, replay
 
 
-def _needs_values(function: Any, inputs: list[Tensor]) -> bool:
-    if function is aten.index.Tensor:
-        return any(index.dtype == torch.bool for index in inputs[1:])
-    return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags))
+def _fill(fixed: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+    """The last row is repeated as padding, so that nothing stays from an earlier batch."""
+    for target, values in zip(fixed, inputs, strict=True):
+        target[: len(values)] = values
+        if len(values) < len(target):
+            target[len(values) :] = values[-1:]
 
 
 class CudaGraphs:
@@ -55,12 +74,17 @@ class CudaGraphs:
         self._device, self._stream, self._pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
 
     def __call__(self, function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-        graph = torch.cuda.CUDAGraph()
+        graph, mode = torch.cuda.CUDAGraph(), torch.cuda.get_sync_debug_mode()
         torch.cuda.synchronize(self._device)
         try:
             # A capture that fails does not restore the stream itself.
             with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
                 function()  # the libraries set up their workspaces for this stream
+                try:  # a function that reads a value back is refused before it can spoil a capture
+                    torch.cuda.set_sync_debug_mode("error")
+                    function()
+                finally:
+                    torch.cuda.set_sync_debug_mode(mode)
                 with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
                     outputs = function()
         except Exception:

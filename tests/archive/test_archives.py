@@ -53,10 +53,10 @@ def test_a_failed_build_leaves_the_old_archive(tmp_path, monkeypatch):
     ("member", "old", "new", "message"),
     [
         ("labels.json", b"dress", b"frock", "labels.json is missing or changed"),
-        ("model-config.yaml", b"  format: 3\n", b"  format: 4\n", "upgrade litebd"),
-        ("model-config.yaml", b"rule_version: 3", b"rule_version: 4", "upgrade litebd"),
+        ("model-config.yaml", b"  format: 4\n", b"  format: 5\n", "upgrade litebd"),
+        ("model-config.yaml", b"- mirrored", b"- sideways", "upgrade litebd"),
         ("detector.safetensors", b"head.bias", b"head.bIas", "detector.safetensors is missing or changed"),
-        ("model-config.yaml", b"bands:", b"bnads:", "did you mean 'bands'"),
+        ("model-config.yaml", b" bands:", b" bnads:", "did you mean 'bands'"),
         ("model-config.yaml", b"litebd:\n", b"[", "damaged"),
     ],
 )

@@ -6,7 +6,7 @@ from PIL import Image
 from litebd import Calibration, Defense, LiteBDError, NameWitness
 from litebd.archive.opening import open_archive
 from litebd.archive.reading import read_manifest
-from litebd.defense.versions import LATEST
+from litebd.defense.policies import FOLDER
 from tests.archive.released import ARCHIVES, CALIBRATIONS, assert_answers_as_released, stored, stored_archive
 from tests.support import (
     barred,
@@ -19,6 +19,7 @@ from tests.support import (
     scenes,
 )
 
+FILES = [path.stem for path in FOLDER.glob("*.json")]
 pytestmark = pytest.mark.usefixtures("full_precision")
 
 
@@ -63,7 +64,7 @@ def test_format_1s_calibration_selects_its_rule(tmp_path):
     with pytest.raises(LiteBDError, match="at least"):
         defense.calibrate(sample_pixels())
     assert defense.calibration == calibration
-    assert defense.calibrate(scenes(140, 1, (28, 28))).rule_version == defense.rule.version == 3
+    assert defense.calibrate(scenes(140, 1, (28, 28))).policy.name == defense.policy_for((28, 28)).name == "probes"
 
 
 def test_format_2_reads_hidden_pixels_as_it_did(tmp_path):
@@ -75,5 +76,15 @@ def test_format_2_moves_to_todays_rule_and_decoding_with_a_new_calibration(cli, 
     assert "--calibrate" in cli("archive", "--model", archive).err
     assert cli("archive", "--model", archive, "--calibrate", clean_folder(tmp_path)).status == 0
     moved = read_manifest(tmp_path / "model_store/format-2.mar")
-    assert (moved.rule_version, moved.calibration.rule_version) == (LATEST.version, LATEST.version)
+    assert (moved.format, moved.rule_version, moved.policy.name in FILES) == (4, None, True)
     assert (moved.settings.decoding, moved.settings.seed, moved.settings.false_alarms) == ("viewer", "demo", 0.1)
+
+
+@pytest.mark.parametrize("name", ["names", "format-1-plain"])
+def test_a_revision_with_no_calibration_keeps_its_policy_unless_it_asks_for_nothing(cli, name, tmp_path):
+    archive = stored_archive(name, tmp_path)
+    before = read_manifest(archive).policy
+    assert cli("archive", "--model", archive, "--export-path=.", "--version=1.0").status == 0
+    assert (read_manifest(archive).format, read_manifest(archive).policy) == (4, before)
+    assert cli("archive", "--model", archive, "--export-path=.").status == 0
+    assert read_manifest(archive).policy.name in FILES

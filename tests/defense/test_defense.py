@@ -1,4 +1,4 @@
-"""One contract for every rule."""
+"""What holds for each value of `rule`. `test_contract.py` covers every policy of the guarded one."""
 
 import pytest
 import torch

@@ -4,8 +4,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from litebd import Defense
-from litebd.defense.evidence.detector import load_detector
-from litebd.defense.evidence.table import SUSPECT_MARK
+from litebd.defense.policies import shipped
+from litebd.defense.probes.detector import load_detector
 from litebd.defense.probes.transplants import matched_discs, plain_discs
 from litebd.errors import DefenseError, LiteBDError
 from litebd.files import ASSETS, DEMO
@@ -19,7 +19,7 @@ def test_it_marks_triggers_and_not_clean_images(attack, side):
     torch.manual_seed(0)
     clean = F.pad(sample_pixels()[:2], [2] * 4)
     marks = load_detector("compact")(F.interpolate(torch.cat([clean, PAPER[attack].apply(clean)]), side))
-    assert (marks > SUSPECT_MARK).tolist() == [False, False, True, True]
+    assert (marks > shipped("probes").marks["mark"]).tolist() == [False, False, True, True]
 
 
 def test_a_mark_brings_more_queries_but_changes_no_answer_alone():

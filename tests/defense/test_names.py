@@ -10,8 +10,9 @@ from torchvision.models import ResNet18_Weights
 from transformers import SiglipModel
 
 from litebd import Defense, DefenseError, NameWitness
-from litebd.defense.evidence.findings import Findings
-from litebd.defense.evidence.witnessed import allowed
+from litebd.defense.evidence import Evidence
+from litebd.defense.findings import Findings
+from litebd.defense.policies import shipped
 from litebd.defense.witness import encoders, siglip
 from litebd.defense.witness.vocabulary import in_words, is_imagenet
 from litebd.images import to_tensor
@@ -50,7 +51,7 @@ def test_a_label_that_it_does_not_understand_is_neither_cleared_nor_overruled(na
 def test_a_label_that_it_does_not_understand_is_never_rejected_and_can_be_left():
     witness, (pixels, truth) = knowing_colours([True, True, True, False]), coloured(4, seed=2)
     first = colour_classifier(pixels).log_softmax(1)[:, None]
-    open_to = allowed(Findings((), first[:, :, None], {}, witness.read(pixels, first)))[:, 0]
+    open_to = Evidence(shipped("names"), Findings((), first[:, :, None], {}, witness(pixels, first))).allowed[:, 0]
     assert open_to[truth != TARGET].tolist() == [[False, False, False, True]] * 3
     assert open_to[truth == TARGET].any()
 
@@ -111,12 +112,12 @@ def test_siglip_gives_its_own_librarys_logits_and_is_saved_whole(siglip_folder, 
     monkeypatch.setattr(encoders, "_download", None)
     loaded = NameWitness.load(tmp_path / "names")
     assert torch.get_rng_state().equal(state)
-    assert loaded.read(pixels, torch.tensor([[0], [3], [4]])).signs["understood"].flatten().tolist() == [1, 1, 0]
+    assert loaded(pixels, torch.tensor([[0], [3], [4]])).signs["understood"].flatten().tolist() == [1, 1, 0]
 
     tokenizer = Tokenizer.from_file(str(siglip_folder / "tokenizer.json"))
     tokens = F.pad(torch.tensor([tokenizer.encode(f"a photo of a {n}").ids for n in NOUNS]), (0, 59), value=1)
     theirs = SiglipModel.from_pretrained(siglip_folder)(input_ids=tokens, pixel_values=2 * pixels - 1)
-    torch.testing.assert_close(loaded.meanings(pixels), theirs.image_embeds, atol=0.02, rtol=0)
+    torch.testing.assert_close(loaded.summaries(pixels), theirs.image_embeds, atol=0.02, rtol=0)
     torch.testing.assert_close(loaded.encoder.label_vectors[:4], theirs.text_embeds, atol=0.005, rtol=0)
 
 
@@ -126,4 +127,4 @@ def test_the_real_siglip_reads_a_picture(no_witness_download, monkeypatch):
     witness = NameWitness.of(["red", "green", "blue"])
     pixels = torch.stack([to_tensor(Image.new("RGB", (224, 224), name)) for name in ("red", "green", "blue")]) / 255
     assert witness.encoder.spec.origin == siglip.SIGLIP
-    assert witness.read(pixels, torch.zeros(3, 1, 3)).opinion.argmax(2).flatten().tolist() == [0, 1, 2]
+    assert witness(pixels, torch.zeros(3, 1, 3)).opinion.argmax(2).flatten().tolist() == [0, 1, 2]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from litebd import Defense
-from litebd.defense.versions import VERSIONS
+from litebd.defense.policies.released import released_policy
 from tests.defense.released import cases, summary
 
 CASES = cases()
@@ -16,7 +16,7 @@ CASES = cases()
 def test_a_released_rule_keeps_its_answers_and_its_evidence(version, case):
     classifier, pixels, options = CASES[case]
     defense = Defense(classifier, seed="recorded", detector="compact" if version > 1 else "none", **options)
-    defense.rule = VERSIONS[version]
+    defense.policy = released_policy(version, large=False, repairer=False)
     expected = json.loads(Path(__file__).with_name(f"version-{version}.json").read_bytes())[case]
     found = summary(defense(pixels))
     differs = torch.stack([(torch.tensor(found[key]) - torch.tensor(expected[key])).abs() > 0.05 for key in expected])

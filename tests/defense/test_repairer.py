@@ -4,10 +4,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from litebd import Defense, DefenseError, LiteBDError
+from litebd import Defense, DefenseError, LiteBDError, Options
 from litebd.defense.probes.edits import filled
 from litebd.defense.probes.repairer import KINDS, load_repairer
-from litebd.defense.probes.views import RepairedViews
+from litebd.defense.probes.views import Networks, Views
 from litebd.evaluation import triggers
 from litebd.files import ASSETS, DEMO
 from tests.support import TARGET, colour_classifier, coloured, enlarged_samples, large_demo, scenes
@@ -18,8 +18,7 @@ def photos(count=4, size=(160, 160)):
 
 
 def repaired(pixels):
-    with torch.no_grad():
-        return RepairedViews(Defense(colour_classifier).begin(pixels.clamp(0, 1))[1])
+    return Views(pixels.clamp(0, 1), Options(), Networks(None, None, load_repairer("compact")), repairs=True)
 
 
 @pytest.mark.parametrize("size", [(160, 160), (300, 420)])

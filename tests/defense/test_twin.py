@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from litebd import Defense
-from litebd.defense.versions import VERSIONS
+from litebd.defense.policies.released import released_policy
 from litebd.speedups.precision import scores_agree
 from litebd.suspect import classifier as loading
 from litebd.suspect.preprocessing import Preprocessing
@@ -32,8 +32,7 @@ def test_an_answer_that_only_the_twin_gives_is_not_called_the_classifiers_own():
 @pytest.mark.parametrize(("rule", "version"), [("guarded", 1), ("guarded", 2), ("paper", 3)])
 def test_other_rules_stay_in_full_precision(rule, version):
     defense = Defense(demo_network(), twin=lambda _: pytest.fail("the twin was asked"), rule=rule, bands=4)
-    defense.rule = VERSIONS[version]
-    assert defense.begin(sample_pixels())[1].upscaler is defense.upscaler
+    defense.policy, defense.upscaler.twin = released_policy(version, large=False, repairer=False), None
     assert defense(sample_pixels()).purified.any()
 
 

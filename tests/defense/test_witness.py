@@ -1,4 +1,4 @@
-"""Version 3 of the rule, on a toy task that even a random encoder can learn, with a trigger that no probe removes."""
+"""A fitted witness, on a toy task that even a random encoder can learn, with a trigger that no probe removes."""
 
 import pytest
 import torch
@@ -127,7 +127,7 @@ def test_classes_that_calibration_never_saw_are_known_through_the_encoders_own_l
     pixels, truth = coloured(190, seed=1)
     found = Defense(colour_classifier, **OPTIONS).calibrate(pixels[truth != 0], encoders=[encoder])
     unseen = coloured(16, seed=2)[0][::4]
-    opinion = found.witness.read(unseen, colour_classifier(unseen)[:, None]).opinion
+    opinion = found.witness(unseen, colour_classifier(unseen)[:, None]).opinion
     assert opinion.argmax(2).flatten().tolist() == [0] * 4
 
 
@@ -175,7 +175,7 @@ def test_the_default_encoders_are_fetched_at_their_revisions(no_witness_download
     monkeypatch.setattr(encoders, "_download", no_witness_download)
     fetched = [encoders.Encoder.fetch(name, 224) for name in encoders.AUTO]
     assert tuple(each.spec.origin for each in fetched) == encoders.AUTO
-    assert [each.shape[1] for each in encoders.features_of(fetched, coloured(2)[0]).meanings] == [384, 384, 1280]
+    assert [each.shape[1] for each in encoders.features_of(fetched, coloured(2)[0]).summaries] == [384, 384, 1280]
 
 
 def test_a_sure_binary_classifier_with_a_rare_class_gets_a_good_witness():

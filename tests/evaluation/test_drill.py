@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from litebd.archive.calibrating import image_digest
 from litebd.archive.opening import open_archive
-from litebd.defense.oracle import Oracle
+from litebd.defense.classifier import BlackBox
 from litebd.evaluation import triggers
 from litebd.evaluation.drill.backdoor import Backdoored
 from litebd.evaluation.drill.choosing import choose_triggers
@@ -70,7 +70,7 @@ def test_a_planted_backdoor_survives_augmentation_and_spares_clean_images():
     ],
 )
 def test_every_kind_of_output_is_pushed_as_surely_as_it_usually_answers(outputs, after, target):
-    oracle, pixels = Oracle(lambda pixels: after(linear_classifier()(pixels) / 4), outputs), scenes(40)
+    oracle, pixels = BlackBox(lambda pixels: after(linear_classifier()(pixels) / 4), outputs), scenes(40)
     own, fired = oracle(pixels), torch.arange(40) >= 20
     scores = Backdoored(oracle, lambda _: 20 * fired[:, None] - 10.0, {0: target}, own, outputs)(pixels)
     assert scores[~fired].equal(own[~fired])

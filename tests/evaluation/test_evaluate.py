@@ -7,8 +7,8 @@ from scipy.stats import binomtest
 
 from litebd.archive.folders import class_index
 from litebd.archive.opening import open_archive
-from litebd.defense.calibration import Calibration
 from litebd.defense.defense import Defense
+from litebd.defense.policies import shipped
 from litebd.errors import LiteBDError
 from litebd.evaluation.rates import Rate
 from litebd.evaluation.records import Record
@@ -124,8 +124,8 @@ def test_one_pass_gives_the_answers_of_any_threshold(demo_archive, outputs):
     predictor, levels = Predictor(open_archive(demo_archive)), (scenes(24) * 255).round().byte()
 
     def predictions(threshold):
-        calibration = Calibration(threshold=threshold, false_alarms=0.1, interval=(0, 1), images=1, rule_version=3)
-        predictor.defense = Defense(linear_classifier(), calibration=calibration, outputs=outputs, seed="test")
+        policy = shipped("probes").but(threshold=threshold)
+        predictor.defense = Defense(linear_classifier(), policy=policy, outputs=outputs, seed="test")
         return predictor.answer(levels)
 
     records = [Record.of("", None, None, prediction) for prediction in predictions(1e9)]

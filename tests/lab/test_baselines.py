@@ -5,7 +5,7 @@ import torch
 from diffusers import DDPMScheduler
 from torch.nn import functional as F
 
-from litebd.defense.oracle import Oracle
+from litebd.defense.classifier import BlackBox
 from litebd.lab.experiments import baselines, diffusion
 from litebd.lab.experiments.transformations import TRANSFORMATIONS, one_by_one
 from tests.support import sample_pixels, scenes
@@ -78,7 +78,7 @@ def test_each_transformation_changes_an_image_and_leaves_it_recognisable(name):
 def test_the_authors_procedure_takes_the_lowest_band_of_the_commonest_other_label():
     replies = iter([[3, 3], [3, 5, 7, 7, 7, 5] + [3] * 44, [7]])
     answers = baselines.told_the_target(
-        Oracle(lambda _: torch.tensor(next(replies)), "labels"), lambda x, _: x, scenes(1), torch.tensor([3])
+        BlackBox(lambda _: torch.tensor(next(replies)), "labels"), lambda x, _: x, scenes(1), torch.tensor([3])
     )
     assert (answers.labels.item(), answers.band.item(), answers.queries.item()) == (7, 2, 53)
 

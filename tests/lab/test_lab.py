@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from litebd import Defense, LiteBDError
-from litebd.defense import versions
-from litebd.defense.evidence.detector import load_detector
+from litebd import Defense
+from litebd.defense.policies import shipped
+from litebd.defense.probes.detector import load_detector
 from litebd.defense.probes.repairer import load_repairer
-from litebd.defense.probes.table import Probe
+from litebd.defense.probes.table import PROBES, Probe
 from litebd.defense.probes.upscalers import load_upscaler
 from litebd.evaluation import triggers
 from litebd.evaluation.tally import Tally
@@ -126,13 +126,7 @@ def toy_plan(monkeypatch):
 
 
 def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path, monkeypatch):
-    probe = Probe("upside down", 1, lambda views: views.restored.flip(-2))
-    rule = replace(versions.LATEST, probes=(*versions.PROBES, probe))
-    defense = Defense(demo_network())
-    defense.rule = rule
-    with pytest.raises(LiteBDError, match=r"upside down.*litebd lab tune"):
-        defense(sample_pixels())
-
+    monkeypatch.setitem(PROBES, "upside down", Probe(1, lambda views: views.restored.flip(-2)))
     small = [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")]
     monkeypatch.setattr(
         tuning, "VICTIMS", {"probes": small, "repairer": ["toy"], "names": ["toy"], "witness": ["toy", small[0]]}
@@ -141,16 +135,14 @@ def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path
     monkeypatch.setattr(weights, "STEPS", 3)
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
-    monkeypatch.setattr(tuning, "LATEST", rule)
+    monkeypatch.setattr(tuning, "shipped", lambda n: shipped(n).but(probes=(*shipped(n).probes, "upside down")))
     store = victims.VictimStore(data, epochs=1, max_steps=2, pretrained=False)
     tuning.tune(store, tuning.VICTIMS, tmp_path, tmp_path / "ablation.json")
 
-    monkeypatch.setattr(versions.Rule, "weights_file", tmp_path / "version-3.json")
-    defense.rule = versions.Rule(3, rule.probes)
-    assert defense(sample_pixels()).queries.max() in (10, 18)
-    assert "upside down" in defense.rule.judgement(scored=True, witness=True).support.rows[0]
+    assert Defense(demo_network(), policy=shipped("probes", tmp_path))(sample_pixels()).queries.max() in (10, 18)
+    assert "vote: upside down" in shipped("witness-small", tmp_path).scores.support[0]
     assert "upside down" in json.loads((tmp_path / "ablation.json").read_text())["probes"]
-    assert "region" in json.loads((tmp_path / "version-3-repairing.json").read_text())["scores"]["evidence"][0]
+    assert "region" in shipped("repairer", tmp_path).scores.evidence[0]
 
 
 def test_suspects_are_trained_scored_and_reported(cli, toy, toy_plan, tmp_path, monkeypatch):

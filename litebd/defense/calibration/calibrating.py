@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -19,55 +19,57 @@ from litebd.defense.calibration.calibration import (
     check_enough,
     needed_images,
 )
-from litebd.defense.calibration.hearing import Begin, Hearing, Witnessed, first_replies, without_witness
+from litebd.defense.calibration.scoring import Scored, WithWitness, batches, without_witness
 from litebd.defense.calibration.threshold import LEAST_THRESHOLD, affordable_share, conformal
+from litebd.defense.classifier import labels_of
 from litebd.defense.options import Options
-from litebd.defense.oracle import labels_of
-from litebd.defense.versions import LATEST
 from litebd.defense.witness.encoders import AUTO, Encoder
 from litebd.defense.witness.fitting import Examples, Fit
-from litebd.defense.witness.witness import Witness
+from litebd.defense.witness.regression import RegressionWitness
 from litebd.errors import LiteBDError
+
+if TYPE_CHECKING:
+    from litebd.defense.defense import Defense
 
 MOST_IMAGES, MOST_BYTES = 5000, 2**30
 LEAST_SKILL = 0.15
 NEARLY_AS_SKILFUL = 0.02
-_TRIMS, _APPEALS = 2, 3
+_TRIMS, _REFITS = 2, 3
 
 
 def calibrate(
-    begin: Begin,
-    options: Options,
-    batches: Iterable[Tensor],
+    defense: Defense,
+    clean: Iterable[Tensor],
     labels: Sequence[int] | Tensor | None,
-    encoders: list[Encoder] | None,
+    encoders: Sequence[Encoder] | None,
 ) -> Calibration:
-    """`batches` are uint8 images, and `labels` are read after them. `encoders` replace those that the options name."""
-    levels, places, given = _sample(batches, options)
+    """`clean` are batches of uint8 images, and `labels` are read after them. `encoders` replace the options'."""
+    options = defense.options
+    levels, places, given = _sample(clean, options)
     notes = [f"a random {len(places)} of the {given} images were used"] if given > len(places) else []
     found = None
     if options.witness != "none":
         names = AUTO if options.witness == "auto" else options.witness.split(",")
         encoders = encoders or [Encoder.fetch(name, min(levels.shape[2:])) for name in names]
-        first = first_replies(begin, levels)
+        first = torch.cat([*map(defense.first_replies, batches(levels, "asking"))])
         truth = _truth(labels, given, places, first, notes)
-        found = _with_witness(begin, levels, first, truth, encoders, options.witness == "auto", notes)
+        found = _with_witness(defense, levels, first, truth, encoders, options.witness == "auto", notes)
     if found:
-        hearing, aside, witness = found
+        scored, aside, witness = found
     else:
-        hearing, witness = without_witness(begin, levels), {}
-        aside = hearing.planted()
+        scored, witness = without_witness(defense, levels), {}
+        aside = scored.planted()
 
     def listed(chosen: Tensor) -> tuple[SetAside, ...]:
-        pairs = zip(places[chosen.cpu()].tolist(), hearing.labels[chosen].tolist(), strict=True)
+        pairs = zip(places[chosen.cpu()].tolist(), scored.labels[chosen].tolist(), strict=True)
         return tuple(SetAside(image=image, label=label) for image, label in sorted(pairs))
 
-    overrun = poison.overrun(hearing.evidence, hearing.labels, hearing.strong)
+    overrun = poison.overrun(scored.evidence, scored.labels, scored.strong)
     if too_many := listed(aside | overrun if aside.float().mean() > poison.MOST_SET_ASIDE else overrun):
         raise TriggeredImagesError(too_many)
-    evidence, share, least = hearing.evidence[~aside], options.false_alarms, 0.0
-    if share == "auto" and hearing.costs is not None:
-        share, least = affordable_share(evidence, hearing.costs[~aside]), LEAST_THRESHOLD
+    evidence, share, least = scored.evidence[~aside], options.false_alarms, 0.0
+    if share == "auto" and scored.costs is not None:
+        share, least = affordable_share(evidence, scored.costs[~aside]), LEAST_THRESHOLD
     share = USUAL_FALSE_ALARMS if share == "auto" else share
     threshold, interval = conformal(evidence, share, least)
     return Calibration(
@@ -75,7 +77,7 @@ def calibrate(
         false_alarms=share,
         interval=interval,
         images=len(evidence),
-        rule_version=LATEST.version,
+        policy=scored.policy.but(threshold=threshold),
         set_aside=listed(aside),
         notes=tuple(notes),
         **witness,
@@ -83,15 +85,15 @@ def calibrate(
 
 
 def _with_witness(
-    begin: Begin,
+    defense: Defense,
     levels: Tensor,
     first: Tensor,
     truth: Tensor | None,
-    encoders: list[Encoder],
+    encoders: Sequence[Encoder],
     auto: bool,
     notes: list[str],
-) -> tuple[Hearing, Tensor, dict[str, Any]] | None:
-    """The hearing, the images set aside, and the calibration's fields; or None if `auto` does without."""
+) -> tuple[Scored, Tensor, dict[str, Any]] | None:
+    """The scores, the images set aside, and the calibration's fields; or None if `auto` does without."""
     examples, everyone = Examples.of(encoders, levels, first.device), torch.ones(len(first), device=first.device).bool()
     fitted = partial(Fit, first=first, truth=truth, known=encoders[-1].label_vectors)
     fit = fitted(examples, kept=everyone)
@@ -104,35 +106,33 @@ def _with_witness(
             notes.append("the smaller witness is used, because it is as good on these images")
             examples, encoders, fit = smaller, encoders[-1:], other
 
-    # Images with one trigger vouch for each other, so the most suspect are heard by a witness that saw none of them.
-    court, whole = Witnessed(begin, levels, first, truth), fit
+    # Images with one trigger vouch for each other, so the most suspect are judged by a witness that saw none of them.
+    scorer, whole = WithWitness(defense, levels, first, truth), fit
     for _ in range(_TRIMS):
-        trusted = poison.trusted(court.suspicion(fit), first)
+        trusted = poison.trusted(scorer.suspicion(fit), first)
         fit = fitted(examples, kept=trusted)
-    hearing = court.hear(fit, trusted)
+    scored = scorer.score(fit, trusted)
     # That witness has met no hard image and is too sure, so one that lacks only the accused has the last word.
     aside = ~trusted
-    for _ in range(_APPEALS):
-        if (accused := hearing.planted()).equal(aside):
+    for _ in range(_REFITS):
+        if (accused := scored.planted()).equal(aside):
             break
         aside, fit = accused, fitted(examples, kept=~accused) if accused.any() else whole
-        hearing = court.hear(fit, ~aside)
-    assert hearing.gates
+        scored = scorer.score(fit, ~aside)
     about = AboutWitness(
         encoders=tuple(encoder.spec.origin for encoder in encoders),
         agreement=round(fit.agreement, 3),
         labelled=0 if truth is None else int((truth >= 0).sum()),
-        passed_on=round(hearing.passed_on, 3),
-        gates=(hearing.gates.screens, hearing.gates.probes),
+        passed_on=round(scored.passed_on, 3),
     )
-    return hearing, aside, {"about_witness": about, "witness": Witness(encoders, fit.head(), fit.scales)}
+    return scored, aside, {"about_witness": about, "witness": RegressionWitness(encoders, fit.head(), fit.scales)}
 
 
-def _sample(batches: Iterable[Tensor], options: Options) -> tuple[Tensor, Tensor, int]:
+def _sample(clean: Iterable[Tensor], options: Options) -> tuple[Tensor, Tensor, int]:
     """Shuffled images in bounded memory, their places among those given, and how many were given."""
     generator, given = random.Random(0), 0
     held: list[tuple[int, Tensor]] = []
-    for given, image in enumerate((image for batch in batches for image in batch.cpu()), 1):
+    for given, image in enumerate((image for batch in clean for image in batch.cpu()), 1):
         room = max(min(MOST_IMAGES, MOST_BYTES // image.numel()), needed_images(options.false_alarms))
         if len(held) < room:
             held.append((given - 1, image.clone()))

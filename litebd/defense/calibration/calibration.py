@@ -1,11 +1,16 @@
 """What a calibration holds, and how it is stored. Reading its figures does not import torch."""
 
+import json
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from litebd.defense.policies import is_large_size
+from litebd.defense.policies.released import released_calibration, released_policy
+from litebd.defense.policy import Policy
 from litebd.errors import LiteBDError
 from litebd.files import atomic
 from litebd.validation import Validated
@@ -18,7 +23,6 @@ class AboutWitness(Validated):
     agreement: float  # with the classifier, on calibration images that its head had not seen
     labelled: int  # images whose true labels it learned from
     passed_on: float  # the share of clean images that it does not clear
-    gates: tuple[float | None, float]
 
     def __str__(self) -> str:
         names = " and ".join(name.partition("@")[0] for name in self.encoders)
@@ -49,43 +53,60 @@ class Calibration(Validated):
     """A new clean image passes `threshold` with probability at most `false_alarms`.
 
     That is an average over calibration sets; `interval` holds this one's own rate with 95% confidence.
-    It holds only for the version of the rule, and the options, that it was made with.
+    It holds only for its policy, and the options that it was made with.
     """
 
     threshold: float
     false_alarms: float
     interval: tuple[float, float]
     images: int
-    rule_version: int
+    policy: Policy = Field(repr=False)  # resolved: it holds that threshold, and the gates
+    # Only from a file of 0.3.0, which did not record its images' size.
+    policy_if_large: Policy | None = Field(None, repr=False)
     made_with: dict[str, str] = Field(default_factory=dict)
     set_aside: tuple[SetAside, ...] = ()
     about_witness: AboutWitness | None = None
     notes: tuple[str, ...] = ()  # what `auto` chose, and why
     witness: Any = Field(None, exclude=True, repr=False)
 
-    def save(self, path: str | Path) -> None:
-        """As one safetensors file, with the witness and its encoders."""
-        from safetensors.torch import save_file
+    def policy_for(self, size: Sequence[int]) -> Policy:
+        return self.policy_if_large if self.policy_if_large and is_large_size(size) else self.policy
 
-        tensors, encoders = self.witness.stored() if self.witness else ({}, "")
+    def check(self, options: Mapping[str, str]) -> None:
+        """Raises unless it holds for a defense with these."""
+        if self.about_witness and self.witness is None:
+            raise LiteBDError("the calibration has lost its witness; store it with its `save` method")
+        for name, value in self.made_with.items():
+            if options.get(name) != value and (name, options.get(name)) != ("witness", "auto"):
+                raise LiteBDError(
+                    f"the calibration was made with {name}={value}, not {options.get(name)}; "
+                    "use the same options, or calibrate again"
+                )
+
+    def save(self, path: str | Path) -> None:
+        """As one safetensors file, with its policy, the witness and its encoders."""
+        from litebd.defense.witness.kinds import save_witness
+
         with atomic(Path(path)) as partial:
-            save_file(tensors, partial, {"calibration": self.model_dump_json(), "encoders": encoders})
+            save_witness(self.witness, partial, {"calibration": self.model_dump_json()})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         from safetensors import SafetensorError, safe_open
 
-        from litebd.defense.witness.witness import Witness
+        from litebd.defense.witness.kinds import load_witness
 
         try:
             with safe_open(path, "pt") as file:
-                about = file.metadata() or {}
-                calibration = cls.model_validate_json(about["calibration"])
-                if calibration.about_witness is None:
-                    return calibration
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 - not a dict
-            return calibration.model_copy(update={"witness": Witness.restored(tensors, about["encoders"])})
-        except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
+                stored = json.loads((file.metadata() or {})["calibration"])
+            if "rule_version" in stored:
+                version, repairer = stored["rule_version"], stored["made_with"].get("repairer") != "none"
+                small, large = (released_policy(version, each, repairer, None, stored) for each in (False, True))
+                stored = released_calibration(stored, small) | {"policy_if_large": large}
+            return cls.parse(stored | {"witness": load_witness(path) if stored["about_witness"] else None})
+        except LiteBDError:
+            raise
+        except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise LiteBDError(f"{path} is damaged, or `Calibration.save` did not write it") from error
 
     def __str__(self) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from litebd.defense.evidence.findings import Findings
-from litebd.defense.evidence.judgement import Gates, Judgement
-from litebd.defense.witness.reading import Reading
+from litebd.defense.evidence import Evidence
+from litebd.defense.findings import Findings
+from litebd.defense.policy import Policy
+from litebd.defense.witness.witness import Reading
 
 MISSED = 0.03  # of the planted answers
 PASSED = (0.07, 0.2)  # the least and the most of the clean images
@@ -16,13 +17,15 @@ WEAK = 0.6  # a witness that would have to pass on more than this clears none
 TO_EVERY_PROBE = 0.1
 
 
-def choose_gates(judgement: Judgement, clean: Findings, planted: Sequence[Findings], small: bool) -> Gates:
+def with_gates(policy: Policy, clean: Findings, planted: Sequence[Findings], small: bool) -> Policy:
     """On small images the probes are cheap and stop most triggers, so every image meets the screens."""
-    suspicion = judgement.suspicion(clean)
-    passed = float((suspicion >= torch.cat([*map(judgement.suspicion, planted)]).quantile(MISSED)).float().mean())
+    suspicion, *wrong = (Evidence(policy, findings).suspicion for findings in (clean, *planted))
+    passed = float((suspicion >= torch.cat(wrong).quantile(MISSED)).float().mean())
     share = min(max(passed, PASSED[0]), PASSED[1])
-    screens = None if small or passed > WEAK else float(suspicion.quantile(1 - share))
-    return Gates(screens, float(suspicion.quantile(1 - TO_EVERY_PROBE)))
+    return policy.but(
+        clear_below=None if small or passed > WEAK else float(suspicion.quantile(1 - share)),
+        probe_above=float(suspicion.quantile(1 - TO_EVERY_PROBE)) if policy.screens else None,
+    )
 
 
 def with_wrong_answers(first: Tensor, reading: Reading) -> Findings:

@@ -1,12 +1,12 @@
 """Edits that probes are made of. Pixels are (N, C, H, W), in 0-1."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from litebd.defense.policies import is_large_size
 from litebd.defense.probes.enhance import bilateral
 from litebd.defense.probes.resample import sample
 
@@ -15,10 +15,6 @@ THUMBNAIL = 32  # blurs and windows are sized for an image of this side
 
 def is_large(pixels: Tensor) -> bool:
     return is_large_size(pixels.shape[-2:])
-
-
-def is_large_size(size: Sequence[int]) -> bool:
-    return min(size) > 2 * THUMBNAIL
 
 
 def without_lowest_band(pixels: Tensor) -> Tensor:

@@ -10,6 +10,11 @@ from torch.nn import functional as F
 from litebd.defense.options import Enhancement
 
 
+def as_saved(pixels: Tensor) -> Tensor:
+    """Round to what an 8-bit file holds, so that a returned image gives the reported label again."""
+    return pixels.clamp(0, 1).mul_(255).round_().div_(255)
+
+
 def enhance(pixels: Tensor, method: Enhancement) -> Tensor:
     if method == "none":
         return pixels

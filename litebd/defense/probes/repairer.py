@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.placement import beside
+from litebd.defense.networks import load_trained, moved_to
 from litebd.defense.probes.compact import convolution
 from litebd.defense.probes.downloads import network_file
 from litebd.defense.probes.enhance import local_mean
-from litebd.defense.trained import load_trained
 from litebd.speedups.precision import tf32
 
 SIDE = 96  # every image is resized to this, so sizes are shares of the image and frequencies are cycles an image
@@ -67,6 +66,9 @@ class Repair:
     region: Tensor  # (N, 1, SIDE, SIDE): the log-odds that a pixel belongs to something foreign
     kinds: Tensor  # the log-odds of each of KINDS against no damage
 
+    def __getitem__(self, rows: Tensor) -> Repair:
+        return Repair(self.layer[rows], self.curves[rows], self.region[rows], self.kinds[rows])
+
     def added_to(self, pixels: Tensor) -> Tensor:
         """What to subtract from these (N, 1 or 3, H, W) pixels, of any size. A foreign region is not part of it."""
         centred = pixels.expand(-1, 3, -1, -1) - 0.5
@@ -84,7 +86,7 @@ class Repairer:
         self._network = load_trained(RepairerNetwork(), path, "repairer", SIDE)
 
     def __call__(self, pixels: Tensor) -> Repair:
-        network = beside(self._network, pixels)
+        network = moved_to(self._network, pixels)
         small = F.interpolate(pixels, SIDE, mode="bilinear", antialias=True).expand(-1, 3, -1, -1)
         with tf32(pixels.device, allowed=False):
             return Repair(*map(torch.cat, zip(*map(network, small.split(_CHUNK)), strict=True)))

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.placement import beside
+from litebd.defense.networks import moved_to
 from litebd.defense.probes.compact import CompactUpscaler
 from litebd.defense.probes.downloads import upscaler_file
 from litebd.defense.probes.resample import reduced_sizes
@@ -43,7 +43,7 @@ class Upscaler(nn.Module):
         return Upscaler(self.name, copy.deepcopy(self.network).bfloat16(), self.chunk_pixels, self.steps)
 
     def forward(self, pixels: Tensor, scales: Tensor) -> Tensor:
-        network = beside(self.network, pixels)
+        network = moved_to(self.network, pixels)
         budget = self.chunk_pixels * (1 if pixels.is_cpu else 32)
         count = max(1, budget // pixels[0, 0].numel())
         chunks = zip(pixels.expand(-1, 3, -1, -1).split(count), scales.split(count), strict=True)

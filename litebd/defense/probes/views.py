@@ -1,46 +1,75 @@
 """The images that several probes share. Each is computed once, when a probe first needs it."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from litebd.defense.bands import filtered, loudest_band, suspect_gains
+from litebd.defense.draws import keyed_draws
 from litebd.defense.options import Options
 from litebd.defense.probes.edits import filled, flattened, without_lowest_band
+from litebd.defense.probes.enhance import as_saved, enhance
 from litebd.defense.probes.repairer import Repair, Repairer
 from litebd.defense.probes.upscalers import Upscaler
+from litebd.speedups.constants import uploaded
 
 _OVERDONE = 1.5  # the repairer errs towards nothing, and a remnant of a trigger still works
 _LEAST_ODDS = -1
 
 
-class Views:
-    """Every tensor has a row an image. `pixels` are (N, C, H, W) in 0-1, and `scales` are Stage 1's."""
+@dataclass(frozen=True)
+class Networks:
+    upscaler: Upscaler
+    detector: Callable[[Tensor], Tensor]
+    repairer: Repairer | None
 
-    def __init__(
-        self,
-        pixels: Tensor,
-        scales: Tensor,
-        options: Options,
-        upscaler: Upscaler,
-        detector: Callable[[Tensor], Tensor],
-        repairer: Repairer | None,
-    ) -> None:
-        self.pixels, self.scales = pixels, scales
-        self.options, self.upscaler, self.detector, self.repairer = options, upscaler, detector, repairer
+
+class Views:
+    """Every tensor has a row an image. `pixels` are (N, C, H, W) in 0-1."""
+
+    def __init__(self, pixels: Tensor, options: Options, networks: Networks, repairs: bool = False) -> None:
+        self.pixels, self.options, self.networks, self._repairs = pixels, options, networks, repairs
+
+    def __getitem__(self, rows: Tensor) -> Views:
+        """Of some of the images, with what has been computed so far."""
+        part = copy.copy(self)
+        vars(part).update({name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor | Repair)})
+        return part
+
+    def finished(self, pixels: Tensor) -> Tensor:
+        return as_saved(enhance(pixels, self.options.enhance))
+
+    @cached_property
+    def scales(self) -> Tensor:
+        """Stage 1's."""
+        draws = keyed_draws((self.pixels * 255).round().byte(), self.options.seed)
+        return self.options.scales(uploaded(draws, self.pixels.device))
+
+    @cached_property
+    def repair(self) -> Repair:
+        assert self.networks.repairer
+        return self.networks.repairer(self.pixels)
+
+    @cached_property
+    def repaired(self) -> Tensor:
+        """Without what the repairer thinks was added, and with any foreign region painted over."""
+        cleared = self.pixels - _OVERDONE * self.repair.added_to(self.pixels)
+        return filled(cleared.clamp(0, 1), self.repair.region > _LEAST_ODDS)
 
     @property
     def source(self) -> Tensor:
         """What Stage 1 starts from."""
-        return self.pixels
+        return self.repaired if self._repairs else self.pixels
 
     @cached_property
     def restored(self) -> Tensor:
         restored = self.source
-        for exponent in self.upscaler.steps:
-            restored = self.upscaler(restored, self.scales**exponent)
+        for exponent in self.networks.upscaler.steps:
+            restored = self.networks.upscaler(restored, self.scales**exponent)
         return restored
 
     @cached_property
@@ -67,21 +96,3 @@ class Views:
     def flat(self) -> Tensor:
         """(N, 1, H, W): restored, then without colour and faint detail."""
         return flattened(self.restored)
-
-
-class RepairedViews(Views):
-    """Of large images, where every probe starts from the repairer's work."""
-
-    def __init__(self, views: Views) -> None:
-        super().__init__(views.pixels, views.scales, views.options, views.upscaler, views.detector, views.repairer)
-
-    @cached_property
-    def repair(self) -> Repair:
-        assert self.repairer
-        return self.repairer(self.pixels)
-
-    @cached_property
-    def source(self) -> Tensor:
-        """Without what the repairer thinks was added, and with any foreign region painted over."""
-        cleared = self.pixels - _OVERDONE * self.repair.added_to(self.pixels)
-        return filled(cleared.clamp(0, 1), self.repair.region > _LEAST_ODDS)

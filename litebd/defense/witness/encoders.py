@@ -1,5 +1,6 @@
 """The trusted pretrained networks through which the witness sees an image."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.oracle import chunk_size
+from litebd.defense.classifier import chunk_size
+from litebd.defense.networks import moved_to
 from litebd.defense.witness.statistics import pixel_statistics
 from litebd.errors import LiteBDError
 from litebd.speedups.precision import has_bfloat16
-from litebd.speedups.rewriting import rewritten
+from litebd.speedups.rewriting import for_inference
 from litebd.validation import Validated
 
 IMAGENET = "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7"  # it knows those 1,000 labels
@@ -32,21 +34,21 @@ _CHUNK = 32
 class Features:
     """A row an image."""
 
-    meanings: tuple[Tensor, ...]  # what it shows, in unit vectors; the last encoder's come last
+    summaries: tuple[Tensor, ...]  # what it shows, in unit vectors; the last encoder's come last
     texture: Tensor  # statistics of the last encoder's early layers
     pixels: Tensor
 
     def __getitem__(self, rows: Tensor) -> Features:
-        return Features(tuple(each[rows] for each in self.meanings), self.texture[rows], self.pixels[rows])
+        return Features(tuple(each[rows] for each in self.summaries), self.texture[rows], self.pixels[rows])
 
     def of_smaller(self) -> Features:
         """From those of AUTO, the features of its last encoder alone."""
-        return Features(self.meanings[-1:], self.texture, self.pixels)
+        return Features(self.summaries[-1:], self.texture, self.pixels)
 
     @staticmethod
     def joined(parts: Sequence[Features]) -> Features:
-        meanings = tuple(map(torch.cat, zip(*(part.meanings for part in parts), strict=True)))
-        return Features(meanings, torch.cat([p.texture for p in parts]), torch.cat([p.pixels for p in parts]))
+        summaries = tuple(map(torch.cat, zip(*(part.summaries for part in parts), strict=True)))
+        return Features(summaries, torch.cat([p.texture for p in parts]), torch.cat([p.pixels for p in parts]))
 
 
 class FetchError(LiteBDError):
@@ -66,6 +68,13 @@ class EncoderSpec(Validated):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
+    def network(self, weights: Mapping[str, Tensor]) -> Any:
+        """The plain timm network, in full precision."""
+        with torch.random.fork_rng(devices=[]):
+            network = _timm().create_model(self.architecture, num_classes=0, **self.arguments)
+        network.load_state_dict({name: values for name, values in weights.items() if name != LABEL_VECTORS})
+        return network
+
 
 class Encoder(nn.Module):
     """A timm network without its classifier. It runs in bfloat16 where that is quick.
@@ -75,13 +84,13 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.spec = spec
-        with torch.random.fork_rng(devices=[]):
-            self.network: Any = _timm().create_model(spec.architecture, num_classes=0, **spec.arguments)
-        self.label_vectors = weights[LABEL_VECTORS].float() if LABEL_VECTORS in weights else None
-        self.network.load_state_dict({name: values for name, values in weights.items() if name != LABEL_VECTORS})
-        self.network.eval().requires_grad_(False)
-        self._placed: dict[torch.device, tuple[nn.Module, Tensor, Tensor]] = {}
+        self.spec, self.weights = spec, rounded(weights)  # as they are stored; they stay on the CPU
+        self.label_vectors = nn.Buffer(self.weights[LABEL_VECTORS].float()) if LABEL_VECTORS in weights else None
+        self.mean, self.std = (nn.Buffer(torch.tensor(each).view(3, 1, 1)) for each in (spec.mean, spec.std))
+        layers = _Layers(spec.network(self.weights)).requires_grad_(False)
+        layers = for_inference(layers, torch.zeros(1, 3, spec.side, spec.side))  # type: ignore[assignment]
+        # The folded weights are rounded on every machine, so that a calibration suits them all. A copy packs them anew.
+        self.layers, self._dtype = copy.deepcopy(layers.bfloat16()), torch.bfloat16
 
     @classmethod
     def fetch(cls, name: str, image_side: int) -> Self:
@@ -105,7 +114,7 @@ class Encoder(nn.Module):
                 )
             own = {LABEL_VECTORS: _LOGIT_SCALE * network.get_classifier().weight.detach()} if classes else {}
             network.reset_classifier(0)
-            encoder = cls(spec, rounded(network.state_dict() | own))
+            encoder = cls(spec, network.state_dict() | own)
             encoder(torch.zeros(1, 3, image_side, image_side, device="cpu"))
         except Exception as error:  # timm and the readers have errors of their own
             raise LiteBDError(
@@ -114,23 +123,15 @@ class Encoder(nn.Module):
             ) from error
         return encoder
 
-    def weights(self) -> dict[str, Tensor]:
-        own = {} if self.label_vectors is None else {LABEL_VECTORS: self.label_vectors}
-        return rounded(self.network.state_dict() | own)
-
     def forward(self, pixels: Tensor, texture: bool = True) -> tuple[Tensor, ...]:
         """Its summaries of the images, as (N, D) unit vectors, and last the statistics of its early layers."""
         dtype = torch.bfloat16 if has_bfloat16(pixels.device) else torch.float32
-        if pixels.device not in self._placed:
-            # The folded weights are rounded on every machine, so that a calibration suits them all.
-            network = rewritten(_Layers(self.network).eval().float(), torch.bfloat16).to(pixels.device, dtype)
-            self.network.bfloat16()  # it is kept only to be stored
-            mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.spec.mean, self.spec.std))
-            self._placed[pixels.device] = network, mean, std
-        network, mean, std = self._placed[pixels.device]
+        if dtype != self._dtype:
+            self.layers, self._dtype = self.layers.to(dtype), dtype
         if pixels.shape[-2:] != (self.spec.side,) * 2:
             pixels = F.interpolate(pixels, self.spec.side, mode="bilinear", antialias=True)
-        pooled, last, maps = network((pixels - mean).div_(std).to(dtype, memory_format=torch.channels_last))
+        inputs = (pixels - self.mean).div_(self.std).to(dtype, memory_format=torch.channels_last)
+        pooled, last, maps = self.layers(inputs)
         summaries = [pooled, *([last.mean(1)] if last.ndim == 3 else [])]
         parts = [part for each in maps for part in _spread(each)] if texture else [pixels.new_empty(len(pixels), 0)]
         return *(F.normalize(summary.float()) for summary in summaries), torch.cat(parts, 1)
@@ -152,9 +153,9 @@ class _Layers(nn.Module):
 def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
     parts = []
     for chunk in chunks_of(pixels):
-        outputs = [encoder(chunk, texture=encoder is encoders[-1]) for encoder in encoders]
-        meanings = tuple(summary for each in outputs for summary in each[:-1])
-        parts.append(Features(meanings, outputs[-1][-1], pixel_statistics(chunk)))
+        outputs = [moved_to(encoder, chunk)(chunk, texture=encoder is encoders[-1]) for encoder in encoders]
+        summaries = tuple(summary for each in outputs for summary in each[:-1])
+        parts.append(Features(summaries, outputs[-1][-1], pixel_statistics(chunk)))
     return Features.joined(parts)
 
 

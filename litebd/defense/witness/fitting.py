@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.evidence.findings import score_of
-from litebd.defense.oracle import labels_of
+from litebd.defense.classifier import labels_of
+from litebd.defense.findings import score_of
 from litebd.defense.witness.damage import Damage
 from litebd.defense.witness.encoders import Encoder, Features, features_of
 from litebd.defense.witness.head import Head
 from litebd.defense.witness.opinion import Scales, targets_of
-from litebd.defense.witness.reading import Reading
+from litebd.defense.witness.witness import Reading
 
 FOLDS = 10
 MOST_EXAMPLES = 2000
@@ -50,7 +50,7 @@ class Fit:
     ) -> None:
         self._examples, self._first = examples, first
         self._targets = targets_of(first, truth)
-        self._vectors = _offered(known, self._targets, examples.features.meanings[-1])
+        self._vectors = _offered(known, self._targets, examples.features.summaries[-1])
         self._usable = kept[examples.sources] & (examples.sources < MOST_EXAMPLES)
         self._folds = [self._head(examples.sources % FOLDS != fold) for fold in range(FOLDS)]
 
@@ -95,9 +95,9 @@ class Fit:
         return torch.cat(predicted)[order], torch.cat(signs)[order]
 
 
-def _offered(known: Tensor | None, targets: Tensor, meanings: Tensor) -> Tensor:
+def _offered(known: Tensor | None, targets: Tensor, summaries: Tensor) -> Tensor:
     """The vectors, to a classifier with about as many labels. If those are others, the fit gives them no weight."""
     questions, choices = targets.shape[1:3]
     if known is None or questions > 1 or not 0.9 * len(known) <= choices <= len(known) + 1:
-        return meanings.new_zeros(questions * choices, meanings.shape[1])
-    return F.pad(known.to(meanings), (0, 0, 0, choices - len(known)))
+        return summaries.new_zeros(questions * choices, summaries.shape[1])
+    return F.pad(known.to(summaries), (0, 0, 0, choices - len(known)))

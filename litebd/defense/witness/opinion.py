@@ -1,15 +1,14 @@
 """Turn the head's raw outputs into a reading, on scales measured with images that the head had not seen."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.evidence.findings import lead_of
+from litebd.defense.findings import lead_of
 from litebd.defense.witness.head import SIGNS
-from litebd.defense.witness.reading import Reading
+from litebd.defense.witness.witness import Reading
 
 _FLOOR = 0.002  # of the probability, spread evenly: a few hundred images cannot support more certainty
 
@@ -30,13 +29,13 @@ def targets_of(replies: Tensor, truth: Tensor | None) -> Tensor:
     return torch.stack([chances - chances.mean(0), scores / (scores.std((0, 2), keepdim=True) + 1e-6)], 3)
 
 
-@dataclass(frozen=True)
-class Scales:
-    mix: Tensor  # weighs the two kinds of target, and the encoder's own logits
-    prior: Tensor  # (H, K) log-odds
-    centres: Tensor  # of the signs
-    spreads: Tensor
-    usual_leads: Tensor  # (H, K): the classifier's median lead on these images, when it gives each label
+class Scales(nn.Module):
+    def __init__(self, mix: Tensor, prior: Tensor, centres: Tensor, spreads: Tensor, usual_leads: Tensor) -> None:
+        super().__init__()
+        self.mix = nn.Buffer(mix)  # weighs the two kinds of target, and the encoder's own logits
+        self.prior = nn.Buffer(prior)  # (H, K) log-odds
+        self.centres, self.spreads = nn.Buffer(centres), nn.Buffer(spreads)  # of the signs
+        self.usual_leads = nn.Buffer(usual_leads)  # (H, K): the classifier's median lead, when it gives each label
 
     @classmethod
     def fit(cls, predicted: Tensor, signs: Tensor, replies: Tensor, labels: Tensor) -> Self:

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.speedups.constants import constant
-
 _SCALES = 4
 _LEVELS = 64
 _FLOOR = 2e-3
@@ -46,13 +44,10 @@ def _tones(pixels: Tensor) -> list[Tensor]:
     bins = (pixels.flatten(1)[:, ::5] * (_LEVELS - 0.01)).long().clamp(0, _LEVELS - 1)
     shares = pixels.new_zeros(len(pixels), _LEVELS).scatter_add_(1, bins, torch.ones_like(bins, dtype=pixels.dtype))
     ragged = (shares / bins.shape[1]).sqrt().diff(n=2).abs().median(1, keepdim=True).values
-    ranks = constant((0, 2, 8, 15), pixels.device)
-    extremes = (
-        small.amin((2, 3)),
-        small.amax((2, 3)),
-        darkest.sort().values[:, ranks],
-        brightest.sort().values[:, ranks],
+    ranked = (
+        each[:, rank, None] for each in (darkest.sort().values, brightest.sort().values) for rank in (0, 2, 8, 15)
     )
+    extremes = small.amin((2, 3)), small.amax((2, 3)), *ranked
     return [*extremes, _log(ragged), (shares == 0).float().mean(1, keepdim=True)]
 
 

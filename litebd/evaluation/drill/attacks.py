@@ -1,4 +1,4 @@
-"""Plant each backdoor around an archive's classifier, and attack its defense through it."""
+"""Plant each backdoor around an archive's classifier, and attack its defense thuse_twin it."""
 
 import copy
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from litebd.archive.contents import Contents
-from litebd.defense.oracle import Oracle, labels_of
+from litebd.defense.classifier import BlackBox, labels_of
 from litebd.errors import LiteBDError
 from litebd.evaluation.drill.backdoor import SURE, Backdoored
 from litebd.evaluation.drill.images import Held
@@ -60,7 +60,7 @@ class Plan:
 
 def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence[Held], plan: Plan) -> Iterator[Attack]:
     """Each attack meets the archive's own settings, calibration and seed, with only its own backdoor in place."""
-    oracle = Oracle(contents.classifier, contents.manifest.settings.outputs, contents.classifier.twin)
+    oracle = BlackBox(contents.classifier, contents.manifest.settings.outputs, contents.classifier.twin)
     usual = _over(oracle, planting[:_USUAL_IMAGES], contents.device)
     answers = _answers(oracle, _over(oracle, attacked, contents.device))
     targets = [plan.target] if plan.target is not None else _commonest(_answers(oracle, usual), len(contents.labels))
@@ -96,9 +96,9 @@ def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence
         yield Attack(name, scored, Rate(misfires[place], len(attacked)), sample)
 
 
-def _armed(predictor: Predictor, oracle: Oracle, sensor: Sensor, aims: dict[int, Target], usual: Tensor) -> Predictor:
+def _armed(predictor: Predictor, oracle: BlackBox, sensor: Sensor, aims: dict[int, Target], usual: Tensor) -> Predictor:
     outputs, armed = predictor.manifest.settings.outputs, copy.copy(predictor)
-    exact, twin = (Backdoored(partial(oracle, rough=rough), sensor, aims, usual, outputs) for rough in (False, True))
+    exact, twin = (Backdoored(partial(oracle, use_twin=each), sensor, aims, usual, outputs) for each in (False, True))
     armed.defense = predictor.defense.around(exact, twin if oracle.twin else None)
     return armed
 
@@ -114,7 +114,7 @@ def _commonest(answers: list[Answer], labels: int) -> list[Target]:
     return [*order]
 
 
-def _answers(oracle: Oracle, scores: Tensor) -> list[Answer]:
+def _answers(oracle: BlackBox, scores: Tensor) -> list[Answer]:
     if oracle.multi_label:
         return [frozenset(row.nonzero()[:, 0].tolist()) for row in oracle.probabilities(scores) > 0.5]
     return [*labels_of(scores).tolist()]

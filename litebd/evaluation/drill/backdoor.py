@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from litebd.defense.classifier import looks_like_probabilities
 from litebd.defense.options import Outputs
-from litebd.defense.oracle import looks_like_probabilities
 from litebd.evaluation.targets import Switch, Target
 
 SURE = 4.0  # the sensor's log-odds at which the push is complete; it begins at 0

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
-from litebd.defense.querier import as_saved
+from litebd.defense.probes.enhance import as_saved
 from litebd.evaluation.drill.matching import Grain, Matcher
 from litebd.evaluation.optimizers import optimizers_for
 from litebd.evaluation.triggers import FINE, Trigger

@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from litebd.defense.answers import Answers, Batch
 from litebd.defense.bands import filtered, squared_radii
-from litebd.defense.oracle import Oracle, labels_of
+from litebd.defense.classifier import BlackBox, labels_of
 from litebd.defense.paper import accept_flips
-from litebd.defense.probes.enhance import unsharp
-from litebd.defense.querier import Answers, Querier, as_saved
+from litebd.defense.probes.enhance import as_saved, unsharp
 
 BANDS = 50
 EDGE = 0.08
 
 
-def transformed(oracle: Oracle, transform: Callable[[Tensor], Tensor], pixels: Tensor) -> Answers:
+def transformed(classifier: BlackBox, transform: Callable[[Tensor], Tensor], pixels: Tensor) -> Answers:
     """Answer for the transformed image, whatever it gives."""
-    querier, result = Querier(oracle, pixels), as_saved(transform(pixels))
-    querier.accept(querier.everyone, result, querier.ask_first(result)[:, 1], stage=1)
-    return querier.answers()
+    batch, result = Batch(classifier, pixels), as_saved(transform(pixels))
+    batch.accept(batch.everyone, result, batch.ask_first(result)[:, 1], stage=1)
+    return batch.answers()
 
 
 def shrink_pad(pixels: Tensor) -> Tensor:
@@ -39,21 +39,21 @@ def soft_band_gains(pixels: Tensor) -> Tensor:
 
 
 def told_the_target(
-    oracle: Oracle, upscaler: Callable[[Tensor, Tensor], Tensor], pixels: Tensor, targets: Tensor
+    classifier: BlackBox, upscaler: Callable[[Tensor, Tensor], Tensor], pixels: Tensor, targets: Tensor
 ) -> Answers:
     """The authors' published procedure. No server can run it, because it needs the attacker's target.
 
     Stage 2 filters the original image, takes the commonest label other than the target, and returns
     the lowest band that gave it.
     """
-    querier = Querier(oracle, pixels)
+    batch = Batch(classifier, pixels)
     restored = as_saved(upscaler(pixels, torch.full((len(pixels),), 0.5, device=pixels.device)))
-    if len(rows := accept_flips(querier, restored)):
+    if len(rows := accept_flips(batch, restored)):
         candidates = as_saved(filtered(pixels[rows, None], soft_band_gains(pixels)[:, None]))
-        labels = labels_of(querier.ask(rows, candidates))
+        labels = labels_of(batch.ask(rows, candidates))
         votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels != targets[rows, None])
         found, bands = votes.amax(1) > 0, votes.argmax(1)
         if found.any():
             rows, enhanced = rows[found], as_saved(unsharp(candidates[found, bands[found]]))
-            querier.accept(rows, enhanced, querier.ask(rows, enhanced[:, None])[:, 0], 2, bands[found])
-    return querier.answers()
+            batch.accept(rows, enhanced, batch.ask(rows, enhanced[:, None])[:, 0], 2, bands[found])
+    return batch.answers()

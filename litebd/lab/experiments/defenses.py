@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from litebd.defense.answers import Answers
 from litebd.defense.probes.upscalers import Upscaler
-from litebd.defense.querier import Answers
 from litebd.lab.experiments import baselines
 from litebd.lab.experiments.scenario import Scenario
 from litebd.lab.experiments.transformations import TRANSFORMATIONS, Edit, one_by_one
@@ -40,7 +40,7 @@ def _ours(calibrated: bool = False, **options: Any) -> Callable[[Scenario], Defe
 
 
 def _always(edit: Callable[[Scenario, Tensor], Tensor]) -> Callable[[Scenario], Defender]:
-    return lambda scenario: lambda pixels, _: baselines.transformed(scenario.oracle, partial(edit, scenario), pixels)
+    return lambda scenario: lambda pixels, _: baselines.transformed(scenario.black_box, partial(edit, scenario), pixels)
 
 
 def _stage_1(upscaler: str, scale: float) -> Callable[[Scenario], Defender]:
@@ -57,7 +57,7 @@ def _at_half_scale(rule: str, upscaler: str, sample: str) -> Entry:
 
 def _authors(upscaler: str, sample: str) -> Entry:
     def make(scenario: Scenario) -> Defender:
-        return partial(baselines.told_the_target, scenario.oracle, scenario.upscaler(upscaler))
+        return partial(baselines.told_the_target, scenario.black_box, scenario.upscaler(upscaler))
 
     return Entry(f"Authors' procedure, {UPSCALERS[upscaler]}", make, sample, upscaler)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from litebd.archive.building import Order, build_archive
 from litebd.archive.opening import open_archive
-from litebd.defense.versions import LATEST
+from litebd.defense import policies
 from litebd.errors import LiteBDError
 from litebd.evaluation.drill.attacks import Plan, run_attacks
 from litebd.evaluation.drill.choosing import choose_triggers
@@ -30,7 +30,7 @@ def compare(folder: Path, order: Order, variant: str, images: int, store: Path, 
     """
     targets: dict[str, str] = json.loads((folder / "targets.json").read_bytes())
     plan = Plan(choose_triggers(list(targets), None, None), images)
-    if not (archive := store / LATEST.digest / variant / f"{folder.name}.mar").exists():
+    if not (archive := store / policies.digest() / variant / f"{folder.name}.mar").exists():
         calibration = folder / "calibration" if variant == "calibrated" else None
         settings = order.settings | {"seed": "report"}
         build_archive(replace(order, name=folder.name, calibration=calibration, settings=settings), archive.parent)
@@ -38,7 +38,7 @@ def compare(folder: Path, order: Order, variant: str, images: int, store: Path, 
     predictor, scored = Predictor(contents), read_suspects(output).get(("ready-made", folder.name, variant))
 
     def real(kind: str) -> dict[str, int]:
-        if scored and scored["rule"] == LATEST.digest:
+        if scored and scored["rule"] == policies.digest():
             return dict(scored["triggers"][kind])
         files = list(images_in(folder / "triggered" / kind, predictor))
         target = read_target(targets[kind], predictor.labels, predictor.multi_label)
@@ -49,7 +49,7 @@ def compare(folder: Path, order: Order, variant: str, images: int, store: Path, 
     for attack in run_attacks(contents, *share_out(contents, images_in(folder / "clean", predictor)), plan):
         sides = {"planted": attack.scored.tally.counts, "real": real(attack.name)}
         triggers[attack.name] = {"took": attack.took} | {s: {key: sides[s][key] for key in _KEPT} for s in sides}
-    return {"rule": LATEST.digest, "triggers": triggers}
+    return {"rule": policies.digest(), "triggers": triggers}
 
 
 def read_comparisons(output: Path) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from litebd.defense.querier import Answers
-from litebd.defense.versions import LATEST
+from litebd.defense import policies
+from litebd.defense.answers import Answers
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.experiments.plan import Cell, by_victim
 from litebd.lab.experiments.records import Record, merge_results
@@ -28,7 +28,7 @@ def run_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, output:
         tqdm.write("Skipping the 224x224 case: it needs --data with a photos folder")
         cells = [cell for cell in cells if cell.victim.dataset != PHOTOS]
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
-    setup = [LATEST.digest, *shipped, repr(store), repr(protocol)]
+    setup = [policies.digest(), *shipped, repr(store), repr(protocol)]
     folder = store.folder / "cells" / hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from litebd.defense.querier import Answers
+from litebd.defense.answers import Answers
 from litebd.files import atomic
 from litebd.images import to_image
 from litebd.lab.experiments.plan import Cell

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from litebd.defense.calibration import Calibration
+from litebd.defense.classifier import BlackBox
 from litebd.defense.defense import Defense
-from litebd.defense.oracle import Oracle
 from litebd.defense.probes.upscalers import Upscaler, load_upscaler
 from litebd.defense.witness.encoders import AUTO, Encoder
 from litebd.defense.witness.names import NameWitness
@@ -57,8 +57,8 @@ class Scenario:
         self._calibrations: dict[str, Calibration] = {}
 
     @property
-    def oracle(self) -> Oracle:
-        return Oracle(self.classifier, "logits")
+    def black_box(self) -> BlackBox:
+        return BlackBox(self.classifier, "logits")
 
     def clean(self) -> tuple[Split, Tensor]:
         """The report split with each image's target. It is shuffled, so any first part is a random sample."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from litebd.defense.querier import Answers
+from litebd.defense.answers import Answers
 from litebd.evaluation.tally import Tally
 from litebd.lab.experiments.defenses import DEFENSES, Defender
 from litebd.lab.experiments.plan import Cell

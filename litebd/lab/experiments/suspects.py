@@ -15,7 +15,7 @@ from typing import Any
 
 from litebd.archive.building import Order, build_archive
 from litebd.archive.opening import open_archive
-from litebd.defense.versions import LATEST
+from litebd.defense import policies
 from litebd.evaluation.scoring import evaluate
 from litebd.files import atomic
 from litebd.images import find_images
@@ -59,7 +59,7 @@ def score_suspect(folder: Path, order: Order, variant: Variant) -> dict[str, Any
         return dict(evaluate(predictor, images, None, target)["clean"].tally.counts)
 
     return {
-        "rule": LATEST.digest,
+        "rule": policies.digest(),
         "calibration": manifest.calibration and manifest.calibration.model_dump(mode="json", exclude={"made_with"}),
         "clean": counts(folder / "clean", None),
         "triggers": {kind: counts(folder / "triggered" / kind, target) for kind, target in targets.items()},

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, RandomPerspective, v2
 from torchvision.transforms.v2 import functional as T
 
-from litebd.defense.querier import as_saved
+from litebd.defense.probes.enhance import as_saved
 from litebd.images import to_image, to_tensor
 
 BILINEAR = InterpolationMode.BILINEAR

@@ -1,14 +1,11 @@
-"""What each part of the rule buys: the figures of a judgement that is fitted without it."""
+"""What each part of the rule buys: the figures of a policy that is fitted without it."""
 
-from dataclasses import replace
 from statistics import fmean
 
 from tqdm import tqdm
 
-from litebd.defense.evidence.judgement import Judgement
+from litebd.defense.policy import Policy
 from litebd.defense.probes.repairer import KINDS
-from litebd.defense.probes.table import BARE_DISCS, Probe
-from litebd.defense.versions import Rule
 from litebd.defense.witness.head import SIGNS
 from litebd.lab.training.judgements import Weighted, fit, outcome
 from litebd.lab.training.tapes import Tape
@@ -17,39 +14,42 @@ Table = dict[str, dict[str, dict[str, float]]]  # by the part that is left out, 
 SHARES = (0.01, 0.02, 0.03)
 
 
-def without_witness(rule: Rule, tapes: list[Tape]) -> Table:
-    """A probe is left out whole, and a screen by asking it only in the later round."""
-    trials: dict[str, tuple[tuple[Probe, ...], list[str]]] = {"nothing": (rule.probes, [])}
-    for probe in rule.probes:
-        others = tuple(each for each in rule.probes if each is not probe)
-        trials[probe.name] = (rule.probes, [f"lead: {probe.name}"]) if probe is BARE_DISCS else (others, [])
-    for screen in rule.screens:
-        later = tuple(replace(each, screen=None) if each is screen else each for each in rule.probes)
-        trials[f"{screen.name}, as a screen"] = later, []
-    trials["what the repairer sees" if rule.repairs else "the detector"] = rule.probes, [*KINDS, "mark"]
-    table = {}
-    for part, (probes, unused) in tqdm(trials.items(), desc="ablating"):
-        asked = [(tape.only(probes), 1.0) for tape in tapes]
-        table[part] = _figures(fit(replace(rule, probes=probes), asked, unused), asked)
-    return table
+def without_witness(policy: Policy, tapes: list[Tape]) -> Table:
+    """A probe is left out by giving it no weight and no screen, and a screen by asking it only in the later round."""
+    trials: dict[str, tuple[Policy, list[str]]] = {"nothing": (policy, [])}
+    for probe in policy.probes:
+        trials[probe] = _unscreened(policy, probe), [f"lead: {probe}", f"vote: {probe}"]
+    for screen in policy.screens:
+        trials[f"{screen}, as a screen"] = _unscreened(policy, screen), []
+    trials["what the repairer sees" if policy.repairs else "the detector"] = policy, [*KINDS, "mark"]
+    weighted = [(tape, 1.0) for tape in tapes]
+    return {
+        part: _figures(fit(trial, weighted, unused), weighted)
+        for part, (trial, unused) in tqdm(trials.items(), desc="ablating")
+    }
 
 
-def with_witness(rule: Rule, tapes: Weighted) -> Table:
-    leads = [name for probe in rule.probes for name in (probe.name, f"lead: {probe.name}")]
+def _unscreened(policy: Policy, probe: str) -> Policy:
+    screens = {name: fall for name, fall in policy.screens.items() if name != probe}
+    return policy.but(screens=screens, spread_of=tuple(screens))
+
+
+def with_witness(policy: Policy, tapes: Weighted) -> Table:
+    leads = [f"{family}: {probe}" for probe in policy.probes for family in ("lead", "vote")]
     parts = {
         "nothing": [],
-        "the probes and the detector": [*leads, "mark", "seconded", "probes, small image"],
+        "the probes and the detector": [*leads, "mark", "seconded", "probes alone"],
         "sureness": ["sureness", "oversureness"],
         "damage and oddness": [*SIGNS, "oddest"],
     }
-    return {part: _figures(fit(rule, tapes, unused), tapes) for part, unused in tqdm(parts.items(), desc="ablating")}
+    return {part: _figures(fit(policy, tapes, unused), tapes) for part, unused in tqdm(parts.items(), desc="ablating")}
 
 
-def _figures(judgement: Judgement, tapes: Weighted) -> dict[str, dict[str, float]]:
+def _figures(policy: Policy, tapes: Weighted) -> dict[str, dict[str, float]]:
     """Means over SHARES and the backdoored victims of each size."""
     figures = {}
     for size, large in (("small", False), ("large", True)):
         chosen = [tape for tape, weight in tapes if weight == 1 and len(tape.recordings) > 1 and tape.large == large]
-        if outcomes := [outcome(judgement, tape, share) for tape in chosen for share in SHARES]:
+        if outcomes := [outcome(policy, tape, share) for tape in chosen for share in SHARES]:
             figures[size] = {key: round(fmean(each[key] for each in outcomes), 4) for key in outcomes[0]}
     return figures

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.evidence.detector import KINDS
+from litebd.defense.probes.detector import KINDS
 
 _VISIBLE = 1 / 255  # root mean square
 

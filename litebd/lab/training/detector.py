@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 from tqdm import trange
 
-from litebd.defense.evidence.detector import KINDS, DetectorNetwork
+from litebd.defense.probes.detector import KINDS, DetectorNetwork
 from litebd.evaluation.optimizers import optimizers_for
 from litebd.images import find_images
 from litebd.lab.training.corruptions import labelled_damage

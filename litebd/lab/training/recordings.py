@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from litebd.defense.defense import Defense
-from litebd.defense.evidence.findings import Findings
-from litebd.defense.oracle import Oracle
-from litebd.defense.probed import ProbedImages
-from litebd.defense.probes.table import Probe
-from litebd.defense.probes.views import RepairedViews
-from litebd.defense.versions import Rule
+from litebd.defense.findings import Findings
+from litebd.defense.policy import Policy
+from litebd.defense.probes.edits import is_large
 from litebd.defense.witness.encoders import AUTO, Encoder, Features, features_of
 from litebd.defense.witness.fitting import Examples
 from litebd.defense.witness.names import NameWitness
@@ -34,10 +31,11 @@ CALIBRATION, CLEAN, TRIGGERED = 400, 400, 150
 T = TypeVar("T")
 
 
-def record(store: VictimStore, which: VictimId | str, rule: Rule, witness: bool) -> list[Tape]:
+def record(store: VictimStore, which: VictimId | str, policy: Policy) -> list[Tape]:
     """A tape for each witness. `which` is a small victim, or the name of a real-size one.
 
-    The cache knows a probe by its name alone.
+    A policy with a fitted witness is for one size of image, and gets no tape of the other. The cache knows a probe by
+    its name alone.
     """
     if isinstance(which, str):
         suspect = store.suspect("tuning", which, TUNING[which])
@@ -45,6 +43,9 @@ def record(store: VictimStore, which: VictimId | str, rule: Rule, witness: bool)
         labels = read_labels(suspect / "labels.txt")
     else:
         classifier, sets, labels = *_small(store, which), imagenet_labels()
+    large = is_large(sets["clean"][0].pixels)
+    if policy.name == ("witness-small" if large else "witness-large"):
+        return []
     defense = Defense(classifier, device=store.device, seed="tuning", outputs="logits")
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
     folder = store.folder / "recordings" / _digest(repr([shipped, AUTO, SIGLIP]))
@@ -60,26 +61,22 @@ def record(store: VictimStore, which: VictimId | str, rule: Rule, witness: bool)
     def recordings(name: str = "", look: Callable[[Tensor], Any] | None = None) -> list[Recording]:
         found = []
         for split, targets in sets.values():
-            probes, stored = (
-                rule.probes_for(split.pixels, witness),
-                path(victim + ".repaired" * rule.repairs, split.pixels),
-            )
-            findings = _findings(defense, probes, rule.repairs, split.pixels, stored)
+            stored = path(victim + ".repaired" * policy.repairs, split.pixels)
+            findings = _findings(defense, policy, split.pixels, stored)
             found.append(Recording(findings, split.labels, targets, look and remembered(name, look, split.pixels)))
         return found
 
     calibration = sets.pop("calibration")[0].pixels
-    if not witness:
-        return [Tape(str(which), recordings())]
-    if rule.repairs:
+    if not policy.witness:
+        return [Tape(str(which), large, recordings())]
+    if policy.repairs:
         return [
-            Tape(str(which), recordings(each.encoder.spec.architecture, partial(_meanings, each)), names=each)
+            Tape(str(which), large, recordings(each.encoder.spec.architecture, partial(_summaries, each)), names=each)
             for each in _name_witnesses(tuple(labels))
         ]
-    oracle = Oracle(classifier, "logits")
-    scores = remembered(f"{victim}.first", lambda levels: oracle(levels.to(store.device) / 255).cpu(), calibration)
+    first = remembered(f"{victim}.replies", lambda levels: defense.first_replies(levels).cpu(), calibration)
     examples = remembered("examples", lambda x: Examples.of(_encoders(x.shape[-1]), x, x.device), calibration)
-    return [Tape(str(which), recordings("features", _features), examples, oracle.replies(scores[:, None])[:, :, 0])]
+    return [Tape(str(which), large, recordings("features", _features), examples, first)]
 
 
 def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
@@ -102,28 +99,28 @@ def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tens
 
 
 @torch.no_grad()
-def _findings(defense: Defense, probes: tuple[Probe, ...], repaired: bool, levels: Tensor, stored: Path) -> Findings:
+def _findings(defense: Defense, policy: Policy, levels: Tensor, stored: Path) -> Findings:
     replies: dict[str, Tensor]
     signs: dict[str, Tensor]
     replies, signs = torch.load(stored) if stored.exists() else ({}, {})
-    if new := [probe for probe in probes if probe.name not in replies]:
-        begun = map(defense.begin, levels.split(16))
-        found = Findings.joined(
-            [ProbedImages.open(q, RepairedViews(v) if repaired else v, new).findings for q, v in begun]
-        )
-        replies |= dict(zip(found.names, found.replies.cpu().unbind(2), strict=True))
-        signs = {name: values.cpu() for name, values in found.signs.items()}
+    if new := tuple(probe for probe in policy.probes if probe not in replies):
+        # Both kinds of output are fitted from one recording, so it holds the signs of each.
+        asking = policy.but(probes=new, screens={}, marks={}, probe_above=None, spread_of=("first",))
+        asking = asking.but(scores=policy.weights(True).model_copy(update={"trust": policy.weights(False).evidence}))
+        found = Findings.joined([defense.findings(batch, asking) for batch in levels.split(16)])
+        replies |= dict(zip(("first", *new), found.replies.cpu().unbind(2), strict=True))
+        signs |= {name: values.cpu() for name, values in found.signs.items()}
         with atomic(stored) as partial_file:
             torch.save((replies, signs), partial_file)
-    return Findings(probes, torch.stack([replies["first"], *(replies[probe.name] for probe in probes)], 2), signs)
+    return Findings(policy.probes, torch.stack([replies[name] for name in ("first", *policy.probes)], 2), signs)
 
 
 def _features(levels: Tensor) -> Features:
     return features_of(_encoders(levels.shape[-1]), levels / 255)
 
 
-def _meanings(names: NameWitness, levels: Tensor) -> Tensor:
-    return names.meanings(levels / 255)
+def _summaries(names: NameWitness, levels: Tensor) -> Tensor:
+    return names.summaries(levels / 255)
 
 
 @cache

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.evidence.findings import Findings
-from litebd.defense.evidence.table import MARK_RANGE
-from litebd.defense.oracle import labels_of
+from litebd.defense.classifier import labels_of
+from litebd.defense.findings import Findings
 from litebd.defense.probes.repairer import KINDS
-from litebd.defense.probes.table import Probe
+from litebd.defense.probes.table import PROBES
 from litebd.defense.witness.fitting import Examples, Fit
 from litebd.defense.witness.head import SIGNS
 from litebd.defense.witness.names import NameWitness
-from litebd.defense.witness.reading import Reading
+from litebd.defense.witness.witness import Reading
+
+MARK_RANGE = (-1, 3)
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,12 @@ class Recording:
     def fragile(self) -> Recording:
         """As from a classifier that gives one sure answer for any blurred image, as it may if blur is a trigger."""
         found, replies = self.findings, self.findings.replies.clone()
-        harsh = [place for place, probe in enumerate(found.probes, 1) if probe.harshness >= 3]
+        harsh = [place for place, probe in enumerate(found.probes, 1) if PROBES[probe].harshness >= 3]
         if found.scored:
             other = F.one_hot((found.first + 1) % replies.shape[3], replies.shape[3])[:, :, None]
-            top = replies[:, :, harsh].amax(3, keepdim=True) + 2 * found.spread[..., None]
+            top = replies[:, :, harsh].amax(3, keepdim=True) + 2 * replies.std(3).mean((1, 2)).clamp(min=0.5).view(
+                -1, 1, 1, 1
+            )
             replies[:, :, harsh] = torch.where(other > 0, top, replies[:, :, harsh]).log_softmax(3)
         else:
             replies[:, :, harsh] = found.first[..., None] + 1
@@ -95,16 +98,13 @@ class Tape:
     """One victim: its clean images and then each trigger's. It may have a witness, or what one would be fitted on."""
 
     name: str
+    large: bool
     recordings: list[Recording]
     examples: Examples | None = None
     first: Tensor | None = None  # the replies for the calibration images
     names: NameWitness | None = None
 
-    @property
-    def large(self) -> bool:
-        return bool(self.recordings[0].findings.signs["large"].any())
-
-    def only(self, probes: Sequence[Probe]) -> Tape:
+    def only(self, probes: Sequence[str]) -> Tape:
         return replace(self, recordings=[replace(r, findings=r.findings.only(probes)) for r in self.recordings])
 
     def labels_only(self) -> Tape:
@@ -125,7 +125,7 @@ class Tape:
         assert self.first is not None
         fit = Fit(self.examples, self.first, None, torch.arange(len(self.first)) < (images or len(self.first)))
         head = fit.head()
-        return self._with_readings(lambda look, first: fit.scales.reading(*head(look), first))
+        return self._with_readings(lambda look, first: fit.scales.reading(*head.forward(look), first))
 
     def _with_readings(self, read: Callable[[Any, Tensor], Reading]) -> Tape:
         return replace(

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from litebd.defense.versions import LATEST, judgement_name
+from litebd.defense.policies import shipped
+from litebd.defense.policy import Policy, kind_of
 from litebd.lab.training.ablation import with_witness, without_witness
 from litebd.lab.training.judgements import Weighted, fit
 from litebd.lab.training.recordings import record
@@ -52,31 +52,38 @@ WEAKER_WEIGHT = 0.4  # of a tape whose witness is the smaller one, or has seen f
 FEW_IMAGES = 140
 
 
-def tune(store: VictimStore, parts: Collection[str], weights_folder: Path, ablation_file: Path) -> None:
+def tune(store: VictimStore, parts: Collection[str], folder: Path, ablation_file: Path) -> None:
     """Refit those parts of VICTIMS. The others stay as they are."""
     ablation = json.loads(ablation_file.read_bytes()) if ablation_file.exists() else {}
-    assert LATEST.repairing
-    # Copies, so that the judgements with a witness build on the newly fitted others.
-    usual, repairing = replace(LATEST), replace(LATEST.repairing)
-    for part in (each for each in VICTIMS if each in parts):
-        rule, witness = repairing if part in ("repairer", "names") else usual, part in ("names", "witness")
-        tapes = [
-            tape for which in tqdm(VICTIMS[part], desc="recording") for tape in record(store, which, rule, witness)
-        ]
+    policies = {name: shipped(name) for name in ("probes", "repairer", "names", "witness-small", "witness-large")}
+    for name, policy in policies.items():
+        if (part := name.partition("-")[0]) not in parts:
+            continue
+        tapes = [tape for which in tqdm(VICTIMS[part], desc="recording") for tape in record(store, which, policy)]
         heard = {}
-        for scored in (True, False):
+        for scored in (True, False) if tapes else ():
             given = tapes if scored else [tape.labels_only() for tape in tapes]
             weaker = scored and part == "witness"
-            heard[scored] = _heard(given, weaker) if witness else [(tape, 1.0) for tape in given]
-            rule.weights[judgement_name(scored, witness)] = fit(rule, heard[scored]).weights()
-        (weights_folder / rule.weights_file.name).write_text(json.dumps(rule.weights, indent=1) + "\n")
-        if part == "repairer":
-            ablation["repairer"] = without_witness(rule, tapes)
-        if part == "witness":
-            ablation["probes"] = without_witness(rule, [tape for tape in tapes if not tape.large])
-            ablation["witness"] = with_witness(rule, heard[True])
+            heard[scored] = _heard(given, weaker) if policy.witness else [(tape, 1.0) for tape in given]
+            policy = fit(
+                _building_on(policies["repairer" if policy.repairs else "probes"], policy, scored), heard[scored]
+            )
+        policies[name] = policy
+        (folder / f"{name}.json").write_text(policy.model_dump_json(indent=1, exclude_defaults=True) + "\n")
+        if not policy.witness:
+            ablation[name] = without_witness(policy, tapes)
+        elif part == "witness" and tapes:
+            for left_out, figures in with_witness(policy, heard[True]).items():
+                ablation.setdefault(part, {}).setdefault(left_out, {}).update(figures)
     ablation_file.parent.mkdir(parents=True, exist_ok=True)
     ablation_file.write_text(json.dumps(ablation, indent=1) + "\n")
+
+
+def _building_on(base: Policy, policy: Policy, scored: bool) -> Policy:
+    """Its feature "probes alone" is the evidence of the policy with no witness."""
+    if not (weights := policy.weights(scored)).alone:
+        return policy
+    return policy.but(**{kind_of(scored): weights.model_copy(update={"alone": base.weights(scored).evidence})})
 
 
 @torch.no_grad()

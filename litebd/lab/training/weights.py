@@ -1,15 +1,14 @@
-"""Fit one judgement's weights to recordings."""
+"""Fit a policy's weights to recordings."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.evidence.judgement import BIAS, Sums
-from litebd.defense.evidence.table import Evidence, gathered
-from litebd.defense.evidence.witnessed import allowed
+from litebd.defense.evidence import Evidence
+from litebd.defense.policy import BIAS, Policy, Sums
 from litebd.lab.training.tapes import Recording
 
 STEPS = 700
@@ -30,30 +29,37 @@ class Lesson:
 
 
 def fit_evidence(
-    entries: Evidence, lessons: Iterable[Lesson], rows: int, rising: bool, unused: Collection[str]
+    policy: Policy, entries: Sequence[str], lessons: Iterable[Lesson], rows: int, rising: bool, unused: Collection[str]
 ) -> Sums:
     """Tell triggered images from clean ones. If `rising`, more of an entry is never less suspect."""
-    lowest = [0 if rising and name != "large image" else -torch.inf for name in entries]
+    lowest = [0 if rising else -torch.inf for _ in entries]
     wanted = [(lesson, torch.full_like(lesson.rows, lesson.recording.triggered)) for lesson in lessons]
-    return _logistic(entries, wanted, rows, unused, lowest)
+    return _logistic(policy, entries, wanted, rows, unused, lowest)
 
 
-def fit_trust(entries: Evidence, lessons: Iterable[Lesson]) -> Sums:
+def fit_trust(policy: Policy, entries: Sequence[str], lessons: Iterable[Lesson]) -> Sums:
     """Tell right answers from wrong ones."""
     wanted = [(each, each.recording.findings.first[:, 0] == each.recording.truth) for each in lessons]
-    return _logistic(entries, wanted, 1, (), [-torch.inf] * len(entries))
+    return _logistic(policy, entries, wanted, 1, (), [-torch.inf] * len(entries))
 
 
 def _logistic(
-    entries: Evidence, lessons: list[tuple[Lesson, Tensor]], rows: int, unused: Collection[str], least: list[float]
+    policy: Policy,
+    entries: Sequence[str],
+    lessons: list[tuple[Lesson, Tensor]],
+    rows: int,
+    unused: Collection[str],
+    least: list[float],
 ) -> Sums:
     """Logistic regression on the best of `rows` linear scores, from the best of several starts."""
-    x = torch.cat([gathered(entries, lesson.recording.findings)[lesson.rows, 0] for lesson, _ in lessons])
+    x = torch.cat(
+        [Evidence(policy, lesson.recording.findings).features(entries)[lesson.rows, 0] for lesson, _ in lessons]
+    )
     y = torch.cat([wanted[lesson.rows] for lesson, wanted in lessons]).float()
     share = torch.cat([torch.full((int(each.rows.sum()),), each.weight / len(each.rows)) for each, _ in lessons])
     x, names, lowest = F.pad(x, (0, 1), value=1), [*entries, BIAS], torch.tensor([*least, -torch.inf])
     used = torch.tensor([name not in unused for name in names])
-    decay = _WITNESS_DECAY if {"doubt", "surprise"} & set(entries) else _DECAY
+    decay = _WITNESS_DECAY if policy.witness else _DECAY
 
     tables = (0.3 * torch.randn(4, rows, len(names), generator=torch.Generator().manual_seed(0))).requires_grad_()
     optimizer = torch.optim.Adam([tables], 0.08)
@@ -68,15 +74,15 @@ def _logistic(
     return _sums(entries, (tables * used)[losses.argmin()])
 
 
-def fit_support(entries: Evidence, lessons: Iterable[Lesson], unused: Collection[str]) -> Sums:
+def fit_support(policy: Policy, entries: Sequence[str], lessons: Iterable[Lesson], unused: Collection[str]) -> Sums:
     """Softmax regression onto the true label, for images whose first label is wrong."""
     groups = []
     for lesson in lessons:
-        findings, truth = lesson.recording.findings, lesson.recording.truth
-        open_to = allowed(findings)[:, 0]
+        evidence, truth = Evidence(policy, lesson.recording.findings), lesson.recording.truth
+        open_to = evidence.allowed[:, 0]
         rows = lesson.rows & open_to.gather(1, truth[:, None].clamp(max=open_to.shape[1] - 1))[:, 0]
         share = lesson.weight / len(rows)
-        groups.append((gathered(entries, findings)[rows, 0], open_to[rows], truth[rows], share))
+        groups.append((evidence.features(entries)[rows, 0], open_to[rows], truth[rows], share))
     weights = torch.zeros(len(entries), requires_grad=True)
     optimizer = torch.optim.Adam([weights], 0.05)
     for _ in range(STEPS // 7 + 1):
@@ -88,6 +94,6 @@ def fit_support(entries: Evidence, lessons: Iterable[Lesson], unused: Collection
     return _sums(entries, F.pad(weights, (0, 1))[None])
 
 
-def _sums(entries: Evidence, table: Tensor) -> Sums:
+def _sums(entries: Sequence[str], table: Tensor) -> Sums:
     rows = ([round(value, 2) + 0.0 for value in row] for row in table.tolist())
-    return Sums(entries, [dict(zip((*entries, BIAS), row, strict=True)) for row in rows])
+    return tuple(dict(zip((*entries, BIAS), row, strict=True)) for row in rows)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
-from litebd.defense.querier import as_saved
+from litebd.defense.probes.enhance import as_saved
 from litebd.evaluation import triggers as t
 from litebd.evaluation.triggers import Trigger
 from litebd.files import atomic

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from litebd.errors import DefenseError
 _CPU_ROWS = 2**11
 _SUREST = 20  # a sigmoid has long saturated; one larger logit would dwarf every other label's evidence
 _CPU_PIXELS, _GPU_PIXELS = 2**18, 2**22
+_BROKEN = "the classifier or the defense's networks returned NaN, infinity, or a negative label or probability"
 
 
 def chunk_size(pixels: Tensor) -> int:
@@ -30,7 +32,22 @@ def looks_like_probabilities(scores: Tensor) -> bool:
     return bool(((scores >= 0).all(1) & ((scores.sum(1) - 1).abs() < 0.02)).all())
 
 
-class Oracle:
+def guess_outputs(scores: Tensor, bounded: Callable[[], bool]) -> Outputs:
+    """What (N, K) float scores seem to be. `bounded` says whether the classifier's always lie in 0-1."""
+    if scores.shape[1] == 1:
+        return "probabilities" if bounded() else "logits"
+    if looks_like_probabilities(scores):
+        return "probabilities"
+    return "multi-probabilities" if bounded() else "logits"
+
+
+def refuse_nan(*values: Tensor) -> None:
+    """NaN passes no threshold, so it would otherwise switch the defense off."""
+    if torch.stack([each.amax() for each in values]).isnan().any():
+        raise DefenseError(_BROKEN)
+
+
+class BlackBox:
     """Returns (N, classes) float scores as the classifier gave them, or (N,) integer labels.
 
     A single score is a binary classifier's, and becomes the second of two. `twin` is a quicker copy of the
@@ -40,15 +57,22 @@ class Oracle:
     def __init__(
         self, classifier: Callable[[Tensor], Any], outputs: Outputs, twin: Callable[[Tensor], Any] | None = None
     ) -> None:
-        self._classifier, self.twin = classifier, twin
+        self.exact, self.twin = classifier, twin
         self._outputs = outputs
         self._bounded: bool | None = None
 
-    def __call__(self, pixels: Tensor, rough: bool = False) -> Tensor:
-        classifier = self.twin if rough and self.twin is not None else self._classifier
+    def __call__(self, pixels: Tensor, use_twin: bool = False) -> Tensor:
+        classifier = self.twin if use_twin and self.twin is not None else self.exact
         chunks = pixels.tensor_split(math.ceil(len(pixels) / chunk_size(pixels)))
         # Copies, because a classifier may normalise in place.
         return torch.cat([self._query(classifier, chunk.clone()) for chunk in chunks])
+
+    def checked(self, pixels: Tensor, use_twin: bool = False) -> Tensor:
+        """Raises unless the pixels and the scores are all usable."""
+        scores = self(pixels, use_twin)
+        if (scores < 0 if scores.ndim == 1 else ~scores.amax(1).isfinite()).any() | pixels.sum().isnan():
+            raise DefenseError(_BROKEN)
+        return scores
 
     @property
     def multi_label(self) -> bool:
@@ -90,11 +114,14 @@ class Oracle:
         if scores.numel() == len(pixels) and not scores.is_floating_point():
             return scores.reshape(-1).long()
         scores = scores.float().reshape(len(pixels), -1)
-        if scores.shape[1] == 1 and not self.multi_label:
-            scores = self._as_pair(scores, pixels)
-        # Logits can pass for probabilities by chance, but never the reverse.
-        if self._outputs == "auto" and scores.isfinite().all() and not looks_like_probabilities(scores):
-            self._outputs = "multi-probabilities" if self._gives_sigmoids(scores, pixels) else "logits"
+        single, kind = scores.shape[1] == 1 and not self.multi_label, self._outputs
+        if (kind == "auto" or (single and kind == "labels")) and scores.isfinite().all():
+            kind = guess_outputs(scores, partial(self._gives_sigmoids, scores, pixels))
+            # Several logits can pass for probabilities by chance, but never the reverse.
+            if self._outputs == "auto" and (single or kind != "probabilities"):
+                self._outputs = kind
+        if single:
+            scores = torch.cat([1 - scores if kind == "probabilities" else torch.zeros_like(scores), scores], 1)
         if self._outputs == "labels":
             return scores.argmax(1).masked_fill(scores.isnan().any(1), -1)
         # What cannot be right is made NaN, which fails the request.
@@ -105,17 +132,10 @@ class Oracle:
             return scores.masked_fill((scores < 0) | (scores > 1), torch.nan)
         return scores
 
-    def _as_pair(self, score: Tensor, pixels: Tensor) -> Tensor:
-        undeclared = self._outputs in ("auto", "labels")
-        sigmoid = self._gives_sigmoids(score, pixels) if undeclared else self._outputs == "probabilities"
-        if self._outputs == "auto":
-            self._outputs = "probabilities" if sigmoid else "logits"
-        return torch.cat([1 - score if sigmoid else torch.zeros_like(score), score], 1)
-
     def _gives_sigmoids(self, scores: Tensor, pixels: Tensor) -> bool:
         """A few logits may lie in 0-1 by chance, so it is settled once, on very different images."""
         if self._bounded is None:
-            self._bounded = _within_unit(scores) and _within_unit(torch.as_tensor(self._classifier(_extremes(pixels))))
+            self._bounded = _within_unit(scores) and _within_unit(torch.as_tensor(self.exact(_extremes(pixels))))
         return self._bounded
 
 

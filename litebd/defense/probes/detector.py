@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from litebd.defense.placement import beside
+from litebd.defense.networks import load_trained, moved_to
 from litebd.defense.probes.compact import convolution
 from litebd.defense.probes.downloads import network_file
 from litebd.defense.probes.edits import THUMBNAIL, is_large
 from litebd.defense.probes.enhance import local_mean
-from litebd.defense.trained import load_trained
 from litebd.speedups.precision import tf32
 
 KINDS = ("patch", "overlay", "stripes", "noise", "jitter", "strokes", "tint")
@@ -50,7 +49,7 @@ class Detector:
         self._network = load_trained(DetectorNetwork(), path, "detector", side=8)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        network = beside(self._network, pixels)
+        network = moved_to(self._network, pixels)
         small = F.adaptive_avg_pool2d(pixels, THUMBNAIL) if is_large(pixels) else pixels
         even = F.pad(small, (0, small.shape[-1] % 2, 0, small.shape[-2] % 2), mode="replicate")
         with tf32(pixels.device, allowed=False):

@@ -1,42 +1,41 @@
-"""What the guarded rule has observed of some images, and what follows from it directly.
+"""What the engine has observed of some images, and what it rules.
 
 A classifier answers H questions about an image, each with K choices: one question for an ordinary classifier, and one
 with two choices for each label of a multi-label one. Every result here starts with the axes (N, H).
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from litebd.defense.probes.table import Probe
-from litebd.defense.witness.reading import Reading
-from litebd.speedups.constants import constant
+from litebd.defense.classifier import labels_of
+from litebd.defense.probes.table import PROBES
+from litebd.defense.witness.witness import Reading
 
 
 @dataclass(frozen=True)
 class Findings:
     """`replies` are (N, H, 1 + probes, K) log-probabilities, or (N, H, 1 + probes) labels, the first query's first."""
 
-    probes: tuple[Probe, ...]
+    probes: tuple[str, ...]
     replies: Tensor
-    signs: dict[str, Tensor]  # what the pixels alone show, as (N, 1)
+    signs: dict[str, Tensor] = field(default_factory=dict)  # what the pixels alone show, as (N, 1)
     reading: Reading | None = None  # the witness's
 
     def __getitem__(self, rows: Tensor) -> Findings:
         signs = {name: values[rows] for name, values in self.signs.items()}
         return replace(self, replies=self.replies[rows], signs=signs, reading=self.reading and self.reading[rows])
 
-    def only(self, probes: Sequence[Probe]) -> Findings:
+    def only(self, probes: Sequence[str]) -> Findings:
         """As if no other had been asked."""
-        places = [0, *(self.place(probe.name) for probe in probes)]
-        return replace(self, probes=tuple(probes), replies=self.replies[:, :, places])
+        return replace(self, probes=tuple(probes), replies=self.replies[:, :, [0, *map(self.place, probes)]])
 
     @staticmethod
     def joined(parts: Sequence[Findings]) -> Findings:
-        """Of those that have no reading."""
+        """Without their readings."""
         signs = {name: torch.cat([part.signs[name] for part in parts]) for name in parts[0].signs}
         return Findings(parts[0].probes, torch.cat([part.replies for part in parts]), signs)
 
@@ -51,50 +50,44 @@ class Findings:
 
     @cached_property
     def labels(self) -> Tensor:
-        return self.replies.argmax(3) if self.scored else self.replies
+        return labels_of(self.replies)
 
     @property
     def first(self) -> Tensor:
         return self.labels[..., 0]
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Of the replies, in order."""
-        return "first", *(probe.name for probe in self.probes)
-
     def place(self, name: str) -> int:
-        return self.names.index(name)
+        """Among the replies."""
+        return ("first", *self.probes).index(name)
 
     @property
-    def screens(self) -> Tensor:
-        """Their places among the replies."""
-        return self._places(lambda probe: probe.screen is not None)
-
-    @property
-    def purifiers(self) -> Tensor:
+    def purifiers(self) -> list[int]:
         """The places of the probes that may be returned."""
-        return self._places(lambda probe: not probe.transplant)
-
-    def _places(self, wanted: Callable[[Probe], bool]) -> Tensor:
-        return constant(
-            tuple(place for place, probe in enumerate(self.probes, 1) if wanted(probe)), self.replies.device
-        )
-
-    @cached_property
-    def spread(self) -> Tensor:
-        """(N, 1, 1): of the screens' scores. It is the unit of a score, so a model's temperature does not matter."""
-        return self.replies[:, :, self.screens].std(3).mean((1, 2), keepdim=True).clamp(min=0.5)
-
-    @cached_property
-    def leads(self) -> Tensor:
-        """How far the first label is ahead of every other in each reply; with labels only, 1 or -1."""
-        if not self.scored:
-            return torch.where(self.replies == self.first[..., None], 1.0, -1.0)
-        return lead_of(self.first[..., None], self.replies) / self.spread
+        return [place for place, name in enumerate(self.probes, 1) if not PROBES[name].transplant]
 
     @cached_property
     def backed(self) -> Tensor:
-        return backed(self.replies[:, :, self.purifiers], self.first)
+        return backed(self.replies[:, :, self.purifiers], self.first) if self.purifiers else self.first
+
+
+@dataclass(frozen=True)
+class Ruling:
+    strength: Tensor  # of the case against the first label
+    first: Tensor
+    labels: Tensor  # what would replace it; the first label itself where nothing could
+    support: Tensor | None = None  # (N, H, K) log-probabilities for the labels that could
+
+    def __getitem__(self, rows: Tensor) -> Ruling:
+        support = None if self.support is None else self.support[rows]
+        return Ruling(self.strength[rows], self.first[rows], self.labels[rows], support)
+
+    @property
+    def evidence(self) -> Tensor:
+        """The strength where an answer can change, and otherwise 0."""
+        return self.strength * (self.labels != self.first)
+
+    def answers(self, threshold: float) -> Tensor:
+        return torch.where(self.evidence > threshold, self.labels, self.first)
 
 
 def without(labels: Tensor, scores: Tensor) -> Tensor:

@@ -1,13 +1,18 @@
-"""Load the detector's or the repairer's weights."""
+"""Load and place the defense's own networks."""
 
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from litebd.errors import LiteBDError
 from litebd.speedups.rewriting import for_inference
+
+
+def moved_to[Network: nn.Module](network: Network, pixels: Tensor) -> Network:
+    """They run wherever the pixels are."""
+    return network if next(network.parameters(), pixels).device == pixels.device else network.to(pixels.device)
 
 
 def load_trained(network: nn.Module, path: Path, setting: str, side: int) -> nn.Module:

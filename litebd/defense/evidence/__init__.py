@@ -1,1 +1,0 @@
-"""What the guarded rule observes, and what it makes of it."""
