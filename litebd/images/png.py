@@ -10,8 +10,8 @@ from torch import Tensor
 
 from litebd.images.tensors import to_image
 
-# An `audit` or `returned` image is the classifier's input, already resized and cropped.
-Mark = Literal["audit", "returned", "sheet"]
+# An `audit`, `sample` or `returned` image is the classifier's input, already resized and cropped.
+Mark = Literal["audit", "sample", "returned", "sheet"]
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _KEY = "litebd"
 _MOST_CHUNKS = 100_000

@@ -1,5 +1,7 @@
 """Pillow's images as tensors, and back."""
 
+import hashlib
+
 import numpy as np
 import torch
 from PIL import Image
@@ -30,3 +32,8 @@ def resized_by_torch(image: Image.Image, size: tuple[int, int], mode: str) -> Im
 def to_image(pixels: Tensor) -> Image.Image:
     """(C, H, W) pixels in 0-1 as an 8-bit image."""
     return Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy())
+
+
+def image_digest(levels: Tensor) -> str:
+    """Of the classifier's uint8 input, so a renamed copy has the same."""
+    return hashlib.sha256(levels.cpu().numpy().tobytes()).hexdigest()[:12]
