@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 from litebd import Defense
+from litebd.defense.policies import released
 from litebd.defense.policies.released import released_policy
 from tests.defense.released import cases, summary
 
@@ -21,3 +23,9 @@ def test_a_released_rule_keeps_its_answers_and_its_evidence(version, case):
     found = summary(defense(pixels))
     differs = torch.stack([(torch.tensor(found[key]) - torch.tensor(expected[key])).abs() > 0.05 for key in expected])
     assert differs.any(0).sum() <= 1  # another processor may round one pixel of one probe the other way
+
+
+def test_the_released_policies_are_frozen():
+    files = sorted(Path(released.__file__).parent.glob("*.json"))
+    digest = hashlib.sha256(json.dumps([json.loads(path.read_bytes()) for path in files]).encode()).hexdigest()
+    assert (len(files), digest[:16]) == (8, "d44f79f6d3a6d0ba")
