@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from litebd.archive.contents import Contents
 from litebd.archive.opening import choose_device, open_archive
 from litebd.serving.predictor import Prediction, Predictor
 from litebd.speedups.heap import reuse_freed_memory
@@ -31,13 +32,15 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     reuse_freed_memory()
     device = choose_device(options.device)
-    from_files, on_pixels = [], []
+    from_files, decoded, on_pixels = [], [], []
     for subject in subjects_in(options.folder, options.only):
         model = {"model": f"{subject.title}, {subject.side}×{subject.side}"}
         none, defended = (open_archive(subject.folder / f"{name}.mar", str(device)) for name in ("none", "defended"))
         from_files += [
             model | row for row in _from_files(subject, Predictor(none), Predictor(defended), options.seconds)
         ]
+        if device.type == "cuda":
+            decoded += [model | row for row in _decoded(subject, none, defended, options.seconds)]
         if not find_spec("realesrgan"):
             print("The authors' procedure is NOT MEASURED; `make install` fetches its packages.")
         elif subject.folder.name != "vit":
@@ -45,8 +48,12 @@ def main(argv: list[str] | None = None) -> None:
 
             on_pixels += [model | row for row in against_the_authors(subject, defended, options.realesrgan)]
     _print(from_files, on_pixels)
+    if decoded:
+        print_table(
+            ["Model", "Batch", "Triggered", "Images a second", "`rule: none`"], [[*r.values()] for r in decoded]
+        )
     result = {"random_realesrgan": not options.realesrgan, "from_files": from_files, "on_pixels": on_pixels}
-    print(f"\nWrote {save(options.output, 'bench', device, result)}")
+    print(f"\nWrote {save(options.output, 'bench', device, result | {'decoded': decoded})}")
 
 
 def _from_files(subject: Subject, none: Predictor, defended: Predictor, seconds: float) -> list[Row]:
@@ -58,6 +65,27 @@ def _from_files(subject: Subject, none: Predictor, defended: Predictor, seconds:
         for share in SHARES:
             row = _timed(defended, traffic.mixed(share), seconds)
             rows.append({"files": size, "triggered": share, "ms_of_none": bare} | row)
+    return rows
+
+
+def _decoded(subject: Subject, none: Contents, defended: Contents, seconds: float) -> list[Row]:
+    """With no decoding, which on a GPU would be most of the time."""
+
+    def rate(contents: Contents, batches: list[torch.Tensor]) -> int:
+        for batch in batches:  # captures the graphs
+            contents.defense(batch)
+        start = time.perf_counter()
+        images = sum(len(contents.defense(batch).labels.tolist()) for batch in passes(batches, seconds / 2))
+        return round(images / (time.perf_counter() - start))
+
+    rows = []
+    for share in SHARES:
+        files = next(iter(subject.traffic.values())).mixed(share)
+        levels = torch.stack([defended.pixels(path.read_bytes()) for path in files])
+        for size in (_BATCH, 256):
+            batches = list(levels[torch.arange(256) % len(levels)].split(size))
+            rates = {"images_a_second": rate(defended, batches), "of_none": rate(none, batches)}
+            rows.append({"batch": size, "triggered": share} | rates)
     return rows
 
 

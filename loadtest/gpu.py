@@ -1,91 +1,90 @@
-"""All that needs a GPU, offline: its tests, its agreement with the CPU, the benchmark, and TorchServe under load.
+"""All that needs a GPU, offline: a calibration, the tests, agreement with the CPU, and both benchmarks.
 
-It uses the subjects in the folder, and builds stand-ins there if it has none.
+It uses the subjects in the folder, and builds stand-ins there if it has none. A part that fails does not stop the rest.
 """
 
 import argparse
+import signal
 import subprocess
 import sys
-import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
-import torch
-from torch import Tensor
+import psutil
 
-from litebd.archive.building import Order, build_archive
-from litebd.archive.demo import with_demo
-from litebd.archive.opening import choose_device, open_archive
-from litebd.files import DEMO
-from litebd.images import decode, to_tensor
-from litebd.suspect.staged import Source
-from loadtest import subjects
+from litebd.archive.opening import choose_device
 from loadtest.hardware import RESULTS, save
-from loadtest.tables import print_table
+from loadtest.subjects import Subject, add_subject_options
 
-LEAST_AGREEMENT = 0.995
+LIMITS = {"calibration": 150, "tests": 60, "agreement": 70, "bench": 90, "served": 170}  # seconds; under ten minutes
+_GRACE = 10  # seconds in which an interrupted part may stop its server
 _TESTS = ("tests/defense/test_defense.py", "tests/defense/test_graphs.py", "-k", "gpu or cuda")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    subjects.add_subject_options(parser)
+    add_subject_options(parser)
+    parser.add_argument("--parts", nargs="+", choices=LIMITS, default=[*LIMITS])
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help=f"for each part (default: {LIMITS})")
+    parser.add_argument("--seconds", default="1", help="the least for each figure")
+    parser.add_argument("--witness", help="that setting for the stand-ins; without it, encoders with random weights")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--output", type=Path, default=RESULTS)
     options = parser.parse_args()
-    start, device = time.perf_counter(), choose_device(options.device)
-    chosen = [str(options.folder), "--only", *(options.only or ("resnet50", "small"))]
-    passed = {"the tests": _succeeds("pytest", "-q", *_TESTS)}
-    if not any(options.folder.glob("*/subject.json")):
-        subjects.main(chosen)
-
-    with tempfile.TemporaryDirectory() as folder:
-        demo, _ = build_archive(with_demo(Order(Source("demo"), "demo", device="cpu")), Path(folder))
-        found = {"the demo": _agreement(demo, device, _varied_samples(1024))}
-    for subject in subjects.subjects_in(options.folder, chosen[2:]):
-        traffic = next(iter(subject.traffic.values()))
-        found[subject.title] = _agreement(
-            subject.folder / "defended.mar", device, [*traffic.clean, *{*traffic.triggered}]
-        )
-    heads = ["Model", "Images", "Same label as on the CPU, %", "Graphs", "Networks left plain"]
-    print_table(heads, [[title, *row.values()] for title, row in found.items()])
-    save(options.output, "agreement", device, {"models": found})
-    passed["the agreement"] = all(row["same_label_percent"] >= 100 * LEAST_AGREEMENT for row in found.values())
-
-    timing = [*chosen, "--seconds", "2", "--output", str(options.output)]
-    passed["the benchmark"] = _succeeds("loadtest.bench", *timing, "--device", str(device))
-    passed["the load test"] = _succeeds("loadtest.served", *timing)
-    failed = [name for name, good in passed.items() if not good]
-    print(f"\nIt took {time.perf_counter() - start:.0f} seconds. Failed: {', '.join(failed) or 'nothing'}.")
-    return int(bool(failed))
-
-
-def _succeeds(module: str, *arguments: str) -> bool:
-    """In a process of its own, so that a CUDA error in one part spares the rest."""
-    return subprocess.run([sys.executable, "-m", module, *arguments]).returncode == 0
-
-
-def _agreement(archive: Path, device: torch.device, images: Tensor | list[Path]) -> dict[str, float]:
-    on_cpu, there = open_archive(archive, "cpu"), open_archive(archive, str(device))
-    pixels = (
-        images if isinstance(images, Tensor) else torch.stack([on_cpu.pixels(path.read_bytes()) for path in images])
-    )
-    same = torch.cat([on_cpu.defense(batch).labels == there.defense(batch).labels.cpu() for batch in pixels.split(32)])
-    return {
-        "images": len(same),
-        "same_label_percent": round(100 * float(same.float().mean()), 2),
-        "graphs": sum(len(each.graphs) for each in there.graphs),
-        "plain": sum(not each.enabled for each in there.graphs),
+    device, names = choose_device(options.device), options.only or ("resnet50", "small")
+    chosen, output = [str(options.folder), "--only", *names], ["--output", str(options.output)]
+    commands = {
+        "calibration": ["loadtest.subjects", *chosen, *(["--witness", options.witness] if options.witness else [])],
+        "tests": ["pytest", "-q", "--tb=short", *_TESTS],
+        "agreement": ["loadtest.agreement", *chosen, *output, "--device", str(device)],
+        "bench": ["loadtest.bench", *chosen, *output, "--seconds", options.seconds, "--device", str(device)],
+        "served": ["loadtest.served", *chosen, *output, "--seconds", options.seconds],
     }
+    subjects = [options.folder / name / "subject.json" for name in names]
+    if all(path.exists() for path in subjects):
+        del commands["calibration"]
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    (log := options.output / "gpu.log").write_text("")
+    parts = {}
+    for part in (part for part in commands if part in options.parts):
+        start = time.perf_counter()
+        result = _run(commands[part], options.limit or LIMITS[part], log)
+        parts[part] = {"result": result, "seconds": round(time.perf_counter() - start)}
+        print(f"== {part}: {result} after {parts[part]['seconds']} seconds\n", flush=True)
+        built = [Subject.model_validate_json(path.read_bytes()) for path in subjects if path.exists()]
+        calibrations = {subject.title: subject.build_seconds for subject in built}
+        save(options.output, "gpu", device, {"parts": parts, "calibration_seconds": calibrations})
+    print("; ".join(f"{part} {row['result']} ({row['seconds']} s)" for part, row in parts.items()))
+    return int(any(row["result"] != "passed" for row in parts.values()))
 
 
-def _varied_samples(count: int) -> Tensor:
-    samples = torch.stack(
-        [to_tensor(decode(path.read_bytes()).convert("L")) for path in sorted(DEMO.glob("samples/*"))]
-    )
-    torch.manual_seed(0)
-    pixels = samples[torch.arange(count) % len(samples)] * torch.empty(count, 1, 1, 1).uniform_(0.5, 1)
-    return (pixels + 4 * torch.randn_like(pixels)).round().clamp(0, 255) / 255
+def _run(command: list[str], limit: float, log: Path) -> str:
+    """In a process of its own, so that a CUDA error in one part spares the rest."""
+    with log.open("a+", errors="replace") as file:
+        start = file.tell()
+        process = subprocess.Popen([sys.executable, "-u", "-m", *command], stdout=file, stderr=subprocess.STDOUT)
+        try:
+            result = "failed" if process.wait(limit) else "passed"
+        except subprocess.TimeoutExpired:
+            result = "ran out of time"
+            _stop(process)
+        file.seek(start)
+        print(file.read())
+    return result
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE)
+    process.kill()
+    process.wait()
+    for child in family:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 if __name__ == "__main__":

@@ -35,8 +35,8 @@ def write_photos(folder: Path, side: int, count: int) -> None:
 
 
 @torch.no_grad()
-def write_classifier(folder: Path, architecture: str, side: int) -> list[str]:
-    """Its last layer is fitted to the colours. Returns the options that build it, with a witness of the usual size."""
+def write_classifier(folder: Path, architecture: str, side: int, witness: str | None) -> list[str]:
+    """Its last layer is fitted to the colours. Returns its options; the default witness has random weights."""
     torch.manual_seed(0)
     config = {"input_size": (3, side, side), "crop_pct": 1.0, "mean": (0, 0, 0), "std": (1, 1, 1)}
     network: Any = timm.create_model(architecture, num_classes=len(_COLOURS), pretrained_cfg_overlay=config).eval()
@@ -47,7 +47,9 @@ def write_classifier(folder: Path, architecture: str, side: int) -> list[str]:
     network.get_classifier().load_state_dict({"weight": weights, "bias": -weights @ means.mean(0)})
     save_for_hf(network, str(folder / "classifier"), safe_serialization=True)
 
-    encoders = [folder / name.removeprefix("timm/").partition("@")[0] for name in AUTO]
-    for encoder in encoders:
-        save_for_hf(timm.create_model(encoder.name), str(encoder), safe_serialization=True)
-    return ["--model", str(folder / "classifier"), "--set", f"witness={','.join(map(str, encoders))}"]
+    if witness is None:
+        encoders = [folder / name.removeprefix("timm/").partition("@")[0] for name in AUTO]
+        for encoder in encoders:
+            save_for_hf(timm.create_model(encoder.name), str(encoder), safe_serialization=True)
+        witness = ",".join(map(str, encoders))
+    return ["--model", str(folder / "classifier"), "--set", f"witness={witness}"]

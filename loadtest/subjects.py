@@ -5,6 +5,8 @@ Run it again after changing the code, which an archive carries. The calibrations
 
 import argparse
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,7 @@ class Subject(BaseModel):
     folder: Path
     side: int
     traffic: dict[str, Traffic]  # by the files' size, smallest first
+    build_seconds: float | None = None  # of the calibrated archive, if this run calibrated it
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ def main(argv: list[str] | None = None) -> None:
     add_subject_options(parser)
     parser.add_argument("--photos", type=Path, help="ImageNet photos in train/ and test/; without them, stand-ins")
     parser.add_argument("--small", type=Path, help="a 32x32 victim from `litebd lab export`; without it, a stand-in")
+    parser.add_argument("--witness", help="that setting for the stand-ins; without it, encoders with random weights")
     options = parser.parse_args(argv)
     folder = options.folder.resolve()
     if any(folder.glob("*")) and not (folder / _MARKER).exists():
@@ -67,11 +71,13 @@ def main(argv: list[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).write_text("python -m loadtest.subjects made this folder, and may replace anything in it.\n")
     for name in options.only or ("resnet50", *["vit"] * bool(options.photos), "small"):
-        recipe = _small(folder, options.small) if name == "small" else _real_size(name, folder, options.photos)
-        _build(recipe, folder / name)
+        if name == "small":
+            _build(_small(folder, options.small, options.witness), folder / name)
+        else:
+            _build(_real_size(name, folder, options.photos, options.witness), folder / name)
 
 
-def _real_size(name: str, folder: Path, photos: Path | None) -> _Recipe:
+def _real_size(name: str, folder: Path, photos: Path | None, witness: str | None) -> _Recipe:
     title, source, architecture, images, under_attack = {
         "resnet50": ("ResNet-50", "timm/resnet50.a1_in1k", "resnet50", 200, 32),
         "vit": ("ViT-B/16", "google/vit-base-patch16-224", "vit_base_patch16_224", 100, 12),
@@ -79,7 +85,7 @@ def _real_size(name: str, folder: Path, photos: Path | None) -> _Recipe:
     options = ["--model", source]
     if photos is None:
         stand_ins.write_photos(photos := folder / "stand-in photos", 224, images)
-        title, options = f"{title} stand-in", stand_ins.write_classifier(folder / name, architecture, 224)
+        title, options = f"{title} stand-in", stand_ins.write_classifier(folder / name, architecture, 224, witness)
     tests = find_images([photos / "test"])
     traffic = {
         size: Traffic(
@@ -91,12 +97,12 @@ def _real_size(name: str, folder: Path, photos: Path | None) -> _Recipe:
     return _Recipe(title, options, photos / "train", traffic, under_attack)
 
 
-def _small(folder: Path, victim: Path | None) -> _Recipe:
+def _small(folder: Path, victim: Path | None, witness: str | None) -> _Recipe:
     if victim is None:
         stand_ins.write_photos(photos := folder / "small" / "photos", 32, 200)
         clean = find_images([photos / "test"])
         traffic = Traffic(clean, _jpegs(clean[-_CANDIDATES:], photos / "triggered", SMALL, triggered=True))
-        options = stand_ins.write_classifier(folder / "small", "resnet18", 32)
+        options = stand_ins.write_classifier(folder / "small", "resnet18", 32, witness)
         return _Recipe("ResNet-18 stand-in", options, photos / "train", {"3 KB": traffic})
     victim = victim.resolve()
     clean, triggered = (sorted(find_images([victim / kind]), key=lambda p: p.name) for kind in ("clean", "triggered"))
@@ -109,13 +115,16 @@ def _small(folder: Path, victim: Path | None) -> _Recipe:
 
 def _jpegs(sources: list[Path], folder: Path, size: str, triggered: bool) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{source.stem}.jpg" for source in sources]
-    for source, path in zip(sources, paths, strict=True):
-        if not path.exists():
+
+    def write(source: Path) -> Path:
+        if not (path := folder / f"{source.stem}.jpg").exists():
             photo = decode(source.read_bytes())
             photo = to_image(poster(to_tensor(photo)[None] / 255)[0].clamp(0, 1)) if triggered else photo
             path.write_bytes(as_jpeg(photo, size))
-    return paths
+        return path
+
+    with ThreadPoolExecutor(1 if triggered else None) as threads:  # a trigger may draw numbers
+        return list(threads.map(write, sources))
 
 
 def _build(recipe: _Recipe, folder: Path) -> None:
@@ -123,6 +132,7 @@ def _build(recipe: _Recipe, folder: Path) -> None:
         if litebd(["archive", *options, "--name", name, "--export-path", str(folder), "--force"]):
             raise SystemExit(f"{folder / name}.mar could not be built; to calibrate afresh, delete {folder}")
 
+    start, seconds = time.perf_counter(), None
     if (defended := folder / "defended.mar").exists():
         archive("defended", "--model", str(defended))
     else:
@@ -131,6 +141,7 @@ def _build(recipe: _Recipe, folder: Path) -> None:
                 if index < _CALIBRATION_IMAGES:
                     (Path(chosen) / f"{index}{path.suffix}").symlink_to(path.resolve())
             archive("defended", *recipe.options, "--set", "seed=benchmark", "--calibrate", chosen)
+        seconds = round(time.perf_counter() - start, 1)
     archive("none", *recipe.options, "--set", "rule=none", "--set", "witness=none")
     predictor = Predictor(open_archive(defended))
     if (side := predictor.preprocessing.size[0]) == 224 and not (folder / "stock.mar").exists():
@@ -139,17 +150,21 @@ def _build(recipe: _Recipe, folder: Path) -> None:
         size: Traffic(each.clean, _slowest(predictor, each.triggered, recipe.under_attack))
         for size, each in recipe.traffic.items()
     }
-    subject = Subject(title=recipe.title, folder=folder, side=side, traffic=traffic)
+    subject = Subject(title=recipe.title, folder=folder, side=side, traffic=traffic, build_seconds=seconds)
     (folder / "subject.json").write_text(subject.model_dump_json())
 
 
 def _slowest(predictor: Predictor, candidates: list[Path], count: int) -> list[Path]:
-    """As an attacker would choose them: those that take every probe, and of them first those that are purified."""
+    """As an attacker would choose them: those that take the most queries, and of them first those that are purified."""
     outcomes = zip(candidates, predictor.predict(path.read_bytes() for path in candidates), strict=True)
-    every = len(predictor.manifest.policy.probes)
-    slow = {path: each.stage for path, each in outcomes if isinstance(each, Prediction) and each.queries > every}
-    if not (chosen := sorted(slow, key=lambda path: not slow[path])[:_SLOW_IMAGES]):
-        raise SystemExit(f"none of the images in {candidates[0].parent} takes every probe")
+    every = 1 + len(predictor.manifest.policy.probes)
+    costs = {
+        path: (min(each.queries, every), each.stage > 0) for path, each in outcomes if isinstance(each, Prediction)
+    }
+    if (most := max(costs.values())[0]) < every:
+        print(f"No image in {candidates[0].parent} takes all {every} queries, so the WORST CASE IS NOT MEASURED.")
+    slow = [path for path, (queries, _) in costs.items() if queries == most]
+    chosen = sorted(slow, key=costs.__getitem__, reverse=True)[:_SLOW_IMAGES]
     return (chosen * count)[:count]
 
 
