@@ -12,7 +12,8 @@ from litebd.speedups.rewriting import for_inference
 
 def moved_to[Network: nn.Module](network: Network, pixels: Tensor) -> Network:
     """They run wherever the pixels are."""
-    return network if next(network.parameters(), pixels).device == pixels.device else network.to(pixels.device)
+    firsts = next(network.parameters(), pixels), next(network.buffers(), pixels)
+    return network if all(each.device == pixels.device for each in firsts) else network.to(pixels.device)
 
 
 def load_trained(network: nn.Module, path: Path, setting: str, side: int) -> nn.Module:
