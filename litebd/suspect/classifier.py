@@ -92,6 +92,7 @@ def load_classifier(
             classifier.twin = _twin(classifier, plain, inputs, device)
             logger.info("litebd: probes are asked in %s", "bfloat16" if classifier.twin else "full precision")
         if device.type == "cuda":
+            may_use_tf32 &= network.format != "onnx"  # its session is made without
             classifier.uses_tf32 = may_use_tf32 and _agrees_in_tf32(classifier, inputs, device)
             logger.info("litebd: the classifier runs %s TF32", "with" if classifier.uses_tf32 else "without")
     return classifier
@@ -141,6 +142,9 @@ def load_network(network: Network, folder: Path, device: torch.device) -> Forwar
         return _transformers(folder, network.custom_code).to(device)
     if network.format == "torchscript":
         return load_script(folder / PROGRAM_FILES["torchscript"], device)
+    if network.format == "module":
+        module: nn.Module = torch.load(folder / PROGRAM_FILES["module"], device, weights_only=False)
+        return module.float().eval()
     if network.format == "export":
         from torch.export.passes import move_to_device_pass
 

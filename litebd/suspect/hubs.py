@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import timm
+from huggingface_hub.utils.tqdm import tqdm as HubBar
 from PIL import Image
 from timm.data.config import resolve_data_config
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
@@ -16,7 +18,7 @@ from timm.models._hub import load_model_config_from_path
 
 from litebd.errors import LiteBDError
 from litebd.extras import require
-from litebd.suspect.checkpoints import read_weights, refuse_code, store_weights
+from litebd.suspect.checkpoints import read_checkpoint, refuse_code, store_weights, weights_of
 from litebd.suspect.classifier import TIMM_KEYS
 from litebd.suspect.labels import labels_from_json
 from litebd.suspect.matching import Transform, match_transform
@@ -33,6 +35,13 @@ _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _UNSAFE_WORDS = ("implementation", "quantization", "kernel_config", "transformers_weights", "configuration_files")
 
 
+class _TerminalBar(HubBar):
+    """The hub's own is drawn into a pipe too."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": not sys.stderr.isatty()})
+
+
 def download(name: str, trusted: bool) -> tuple[Path, str]:
     """The folder of `NAME[@REVISION]`, and `NAME@COMMIT` for what it holds."""
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("hf:").replace("timm:", "timm/")
@@ -44,8 +53,9 @@ def download(name: str, trusted: bool) -> tuple[Path, str]:
     try:
         commit = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision or None)).parent.name
         for pattern in _WEIGHTS:
-            patterns = [pattern, f"{pattern}_data", "config.json", *_PROCESSORS, *["*.py"] * trusted]
-            folder = Path(huggingface_hub.snapshot_download(repository, revision=commit, allow_patterns=patterns))
+            patterns = [pattern, f"{pattern}[._]data*", "config.json", *_PROCESSORS, *["*.py"] * trusted]
+            options: dict[str, Any] = {"revision": commit, "allow_patterns": patterns, "tqdm_class": _TerminalBar}
+            folder = Path(huggingface_hub.snapshot_download(repository, **options))
             if any(folder.glob(pattern)):
                 break
     except Exception as error:  # the hub client's errors share no base
@@ -61,19 +71,20 @@ def stage_folder(source: Source, path: Path, folder: Path) -> Staged:
     if not shards:
         raise LiteBDError(f"{path} has no model.safetensors, pytorch_model.bin or model.onnx")
     is_timm = "pretrained_cfg" in config or ("architecture" in config and "model_type" not in config)
+    labels = None
     if shards[0].suffix == ".onnx":
-        network = stage_onnx(shards[0], folder).network
+        staged = stage_onnx(shards[0], folder, source.needs_labels)
+        network, labels = staged.network, staged.labels
     else:
         network = _timm_network(path) if is_timm else _transformers_network(config, path, folder, source.trusted)
-        store_weights(
-            {key: value for file in shards for key, value in read_weights(file, source.trusted).items()}, folder
-        )
+        parts = (weights_of(read_checkpoint(file, source.trusted, source.weights)) for file in shards)
+        store_weights({name: value for part in parts for name, value in part.items()}, folder)
     read_labels, read_inputs = (_timm_labels, _timm_inputs) if is_timm else (_transformers_labels, _processor_inputs)
     inputs = read_inputs(source, path)
     return Staged(
         network,
         inputs or {},
-        read_labels(path) if source.needs_labels else None,
+        read_labels(path) or labels if source.needs_labels else None,
         config.get("problem_type"),
         input_problem=Staged.input_problem if inputs == {} else "litebd cannot reproduce the model's own preprocessing",
     )
@@ -142,7 +153,7 @@ def _without_unsafe_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 def _transformers_labels(path: Path) -> list[str] | None:
     names = _read_json(path / "config.json").get("id2label")
-    return labels_from_json(names, "id2label in config.json") if names else None
+    return labels_from_json({"id2label": names}, "id2label in config.json") if names else None
 
 
 def _processor_inputs(source: Source, path: Path) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import ast
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -23,8 +23,13 @@ def copy_model_code(code: Path, folder: Path) -> tuple[str, ...]:
                 pending += local
             else:
                 outside.append(name)
+    return tuple(sorted(set(packages_of(outside).values())))
+
+
+def packages_of(modules: Iterable[str]) -> dict[str, str]:
+    """The installed package of each of these top-level modules that has one."""
     owners = metadata.packages_distributions()
-    return tuple(sorted({owners[name][0].lower() for name in outside if name in owners}))
+    return {name: owners[name][0].lower() for name in modules if name in owners}
 
 
 def _imported(file: Path) -> Iterator[str]:

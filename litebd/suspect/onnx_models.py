@@ -1,6 +1,8 @@
 """Read and run ONNX models, as exporters write them."""
 
 import logging
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,18 @@ from torch import Tensor
 
 from litebd.errors import LiteBDError
 from litebd.extras import require
+from litebd.progress import note
+from litebd.suspect.labels import NAME_KEYS, labels_from_json, parse_literal
 from litebd.suspect.spec import PROGRAM_FILES, Network
 from litebd.suspect.staged import Staged
 
+_CUDA = "CUDAExecutionProvider"
 _INPUT_TYPES = {"float": torch.float32, "float16": torch.float16, "double": torch.float64, "uint8": torch.uint8}
 
 
-def stage_onnx(path: Path, folder: Path) -> Staged:
+def stage_onnx(path: Path, folder: Path, needs_labels: bool) -> Staged:
     onnx = require("onnx")
-    model = onnx.load(path)  # gathers weights that were saved beside the graph
+    model = _with_its_weights(onnx, path)
     onnx.save(model, folder / PROGRAM_FILES["onnx"])
     constants = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in constants]
@@ -34,7 +39,42 @@ def stage_onnx(path: Path, folder: Path) -> Staged:
     if kind == "uint8":
         known |= {"mean": (0,), "std": (1,)}
     network = Network(format="onnx", takes_levels=kind == "uint8")
-    return Staged(network, {key: value for key, value in known.items() if value})
+    labels = _labels({entry.key: entry.value for entry in model.metadata_props}, path) if needs_labels else None
+    return Staged(network, {key: value for key, value in known.items() if value}, labels)
+
+
+def _with_its_weights(onnx: Any, path: Path) -> Any:
+    """They may lie beside the graph. onnx follows no link to them, but the hub's cache holds only links.
+
+    So where the graph is a link, another is followed if it leads into the same folder, and so to no private file.
+    """
+    if not path.is_symlink():
+        return onnx.load(path)
+    model = onnx.load(path, load_external_data=False)
+    entries = [entry for tensor in model.graph.initializer for entry in tensor.external_data]
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in {entry.value for entry in entries if entry.key == "location"}:
+            beside = path.parent / name
+            if Path(name).name != name or (beside.is_symlink() and _store(beside) != _store(path)):
+                raise LiteBDError(f"{path} names {name!r} as its weights, which is not a file beside it")
+            shutil.copyfile(beside, Path(temporary, name))
+        onnx.load_external_data_for_model(model, temporary)
+    return model
+
+
+def _store(link: Path) -> Path:
+    return (link.parent / link.readlink()).parent.resolve()
+
+
+def _labels(metadata: dict[str, str], path: Path) -> list[str] | None:
+    """Ultralytics writes them under `names`, as a Python dict."""
+    if key := next((key for key in NAME_KEYS if key in metadata), None):
+        source = f"{key} in the metadata of {path}"
+        try:
+            return labels_from_json({key: parse_literal(metadata[key], source)}, source)
+        except LiteBDError as error:
+            note(f"{error}; so its classes are named by index, unless you pass --labels")
+    return None
 
 
 def load_onnx(folder: Path, device: torch.device) -> Callable[[Tensor], dict[str, Tensor]]:
@@ -69,11 +109,16 @@ def _session(path: Path, device: torch.device) -> Any:
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores next
     providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" not in runtime.get_available_providers():
-        logging.getLogger(__name__).warning("litebd: the ONNX model runs on the CPU; install onnxruntime-gpu")
-    elif device.type == "cuda":
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
-    return runtime.InferenceSession(path, options, providers)
+    if can_use_gpu := device.type == "cuda" and _CUDA in runtime.get_available_providers():
+        # Its defaults round to TF32, and time every convolution again for each new batch size.
+        settings = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers.insert(0, (_CUDA, settings))
+    session = runtime.InferenceSession(path, options, providers)
+    session.disable_fallback()  # or one failure on the GPU would move it to the CPU for good
+    if device.type == "cuda" and _CUDA not in session.get_providers():
+        remedy = "onnxruntime-gpu could not load CUDA and cuDNN" if can_use_gpu else "install onnxruntime-gpu"
+        logging.getLogger(__name__).warning("litebd: the ONNX model runs on the CPU; %s", remedy)
+    return session
 
 
 def _is_channels_last(shape: list[Any]) -> bool:

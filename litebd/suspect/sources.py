@@ -7,18 +7,22 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+from torch import nn
+
 from litebd.errors import LiteBDError
 from litebd.suspect import hubs
-from litebd.suspect.checkpoints import match_architecture, read_weights, refuse_code, store_weights
+from litebd.suspect.architectures import match_architecture
+from litebd.suspect.checkpoints import read_checkpoint, refuse_code, store_weights, under_best_prefix, weights_of
 from litebd.suspect.classifier import import_class, importable
 from litebd.suspect.labels import read_labels
-from litebd.suspect.model_code import copy_model_code
+from litebd.suspect.model_code import copy_model_code, packages_of
 from litebd.suspect.onnx_models import stage_onnx
 from litebd.suspect.spec import PROGRAM_FILES, Format, Network
 from litebd.suspect.staged import Source, Staged
 
 __all__ = ["Source", "stage"]
-_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 _STOCK_PREPROCESSING = {
     "size": (224, 224),
     "resize": 256,
@@ -43,7 +47,7 @@ def stage(source: Source, folder: Path) -> Staged:
     if path.is_dir():
         return _stage_folder(source, path, folder)
     if path.suffix.lower() == ".onnx":
-        return stage_onnx(path, folder)
+        return stage_onnx(path, folder, source.needs_labels)
     members = _zip_members(path)
     if "MAR-INF/MANIFEST.json" in members or path.suffix == ".mar":
         return _stage_archive(source, path, folder)
@@ -83,22 +87,38 @@ def _stage_program(source: Source, path: Path, folder: Path, kind: Format, descr
 
 
 def _stage_weights(source: Source, path: Path, folder: Path) -> Staged:
-    weights = read_weights(path, source.trusted)
+    stored = read_checkpoint(path, source.trusted, source.weights)
     if not source.architecture:
+        if isinstance(stored, nn.Module):
+            return _stage_module(stored, path, folder)
         raise LiteBDError(f"{path} holds only weights: pass --arch with a timm or torchvision name, or with a model.py")
-    store_weights(weights, folder)
     file, suffix, name = source.architecture.rpartition(".py")
     if not suffix or name[:1] not in ("", ":"):
-        network, channels = match_architecture(source.architecture, weights, source.size)
+        network, weights, channels = match_architecture(source.architecture, weights_of(stored), source.size)
+        store_weights(weights, folder)
         return Staged(network, {"channels": channels})
     code = Path(file + suffix)
     if not source.trusted:
         raise refuse_code(f"{code.name} is Python code")
     imports = copy_model_code(code, folder)
     network = Network(format="python", imports=imports)
-    with importable(network, folder):
+    with importable(network, folder), torch.random.fork_rng(devices=[]):
         chosen = import_class(folder / code.name, name.removeprefix(":"))
+        store_weights(under_best_prefix(weights_of(stored), chosen().state_dict()), folder)
     return Staged(network.model_copy(update={"architecture": f"{code.name}:{chosen.__name__}"}))
+
+
+def _stage_module(module: nn.Module, path: Path, folder: Path) -> Staged:
+    """What `torch.save(model)` wrote. It names its classes and does not hold them, so a server must have them too."""
+    module = module.module if isinstance(module, nn.DataParallel) else module
+    needed = {type(layer).__module__.partition(".")[0] for layer in module.modules()}
+    if local := needed - (packages := packages_of(needed)).keys():
+        raise LiteBDError(
+            f"{path} holds a whole model whose classes are in {min(local)}, which is not an installed package; "
+            "pass their file as --arch model.py"
+        )
+    torch.save(module, folder / PROGRAM_FILES["module"])
+    return Staged(Network(format="module", imports=tuple(sorted(set(packages.values())))))
 
 
 def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
@@ -117,5 +137,5 @@ def _stage_archive(source: Source, path: Path, folder: Path) -> Staged:
         staged = stage(inner, folder)
         names = unpacked / "index_to_name.json"
         stock = _STOCK_PREPROCESSING if manifest.get("handler") == "image_classifier" else {}
-        labels = read_labels(names) if source.needs_labels and names.exists() else None
+        labels = read_labels(names) if source.needs_labels and names.exists() else staged.labels
         return Staged(staged.network, stock | staged.preprocessing, labels, version=manifest.get("modelVersion"))

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from litebd.suspect.preprocessing import Preprocessing
 from litebd.validation import Validated
 
-Format = Literal["weights", "transformers", "onnx", "torchscript", "export", "python"]
+Format = Literal["weights", "transformers", "onnx", "torchscript", "export", "python", "module"]
 WEIGHTS_FILE = "model.safetensors"
-PROGRAM_FILES = {"onnx": "model.onnx", "torchscript": "model.pt", "export": "model.pt2"}
+PROGRAM_FILES = {"onnx": "model.onnx", "torchscript": "model.pt", "export": "model.pt2", "module": "module.pt"}
 _LATER_FIELDS = {"network": ("pretrained_cfg", "output", "takes_levels"), "preprocessing": ("fit", "padding", "bgr")}
 
 
@@ -21,14 +21,14 @@ class Network(Validated):
     architecture: str | None = None
     arguments: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
     custom_code: bool = False  # for the `transformers` format
-    imports: tuple[str, ...] = ()  # the packages that a `python` model needs
+    imports: tuple[str, ...] = ()  # the packages that a `python` model or a pickled `module` needs
     pretrained_cfg: dict[str, Any] | None = None  # with it, timm's own loader reads the weights
     output: str | None = None  # the name or position of the answer among several outputs
     takes_levels: bool = False  # for an `onnx` model with a uint8 input
 
     @property
     def runs_code(self) -> bool:
-        return self.custom_code or self.format in ("torchscript", "export", "python")
+        return self.custom_code or self.format in ("torchscript", "export", "python", "module")
 
     @property
     def packages(self) -> list[str]:

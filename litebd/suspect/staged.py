@@ -16,6 +16,7 @@ class Source:
     size: tuple[int, int] | None = None
     output: str | None = None  # which of several is the answer
     needs_labels: bool = True
+    weights: str | None = None  # which of a checkpoint's sets
 
 
 @dataclass(frozen=True)

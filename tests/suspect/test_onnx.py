@@ -1,11 +1,16 @@
 """ONNX as exporters write it."""
 
+from unittest.mock import Mock
+
+import onnx
+import onnxruntime
 import pytest
 import torch
 import transformers
 from torch import nn
 
 from litebd.errors import LiteBDError
+from litebd.suspect import onnx_models
 from tests.support import CLEAN, demo_network, sample_pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -75,3 +80,40 @@ def test_an_exported_transformers_folder_keeps_its_processor_and_labels(load, tm
     transformers.ViTImageProcessor(size=28, image_mean=[0.25], image_std=[0.5]).save_pretrained(tmp_path)
     _, inputs, labels = load(tmp_path, flags={})
     assert (inputs.mean, inputs.std, labels[-1]) == ((0.25,), (0.5,), "j")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [(str(dict(enumerate("abcdefghij"))), list("abcdefghij")), ("see the card", None)]
+)
+def test_names_come_from_the_metadata(load, tmp_path, capsys, names, expected):
+    model = onnx.load(export(tmp_path / "best.onnx"))
+    onnx.helper.set_model_props(model, {"task": "classify", "names": names})
+    onnx.save(model, tmp_path / "best.onnx")
+    assert load(tmp_path / "best.onnx", flags=UNIT)[2] == expected
+    assert ("--labels" in capsys.readouterr().err) == (expected is None)
+
+
+def test_external_weights_are_read_through_the_hubs_links_and_no_others(load, tmp_path):
+    model, (blobs, snapshot) = onnx.load(export(tmp_path / "m.onnx")), (tmp_path / "blobs", tmp_path / "snapshot")
+    for folder in (blobs, snapshot):
+        folder.mkdir()
+    onnx.save(model, snapshot / "model.onnx", save_as_external_data=True, location="model.onnx_data")
+    for index, path in enumerate(sorted(snapshot.iterdir())):
+        path.rename(blobs / str(index))
+        path.symlink_to(f"../blobs/{index}")
+    assert load(snapshot / "model.onnx", flags=UNIT)[0](sample_pixels()[:2]).argmax(1).tolist() == [7, 1]
+    path.unlink()
+    path.symlink_to((blobs / "1").rename(tmp_path / "private"))
+    with pytest.raises(LiteBDError, match="not a file beside it"):
+        load(snapshot / "model.onnx", flags=UNIT)
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_on_a_gpu_it_asks_for_full_precision_and_reports_a_fall_back(monkeypatch, tmp_path, caplog, loads):
+    providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
+    made = Mock(return_value=Mock(get_providers=lambda: providers[not loads :]))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", made)
+    onnx_models._session(tmp_path / "m.onnx", torch.device("cuda", 1))
+    assert made.call_args.args[2][0][1] == {"device_id": 1, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    assert ("runs on the CPU" in caplog.text) == (not loads)
