@@ -39,7 +39,7 @@ class _TerminalBar(HubBar):
     """The hub's own is drawn into a pipe too."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"disable": not sys.stderr.isatty()})
+        super().__init__(*arguments, **options | {"disable": not sys.stderr.isatty()})  # type: ignore[no-untyped-call]
 
 
 def download(name: str, trusted: bool) -> tuple[Path, str]:

@@ -110,7 +110,16 @@ def test_a_classifier_that_raises_gives_nan_or_runs_out_of_memory(cli, tmp_path)
         assert server.process().children() == workers
 
 
-def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):
+# The stock handler calls what torch has removed, so its worker alone gets that back.
+WITH_JIT_LOAD = """
+import sys
+if "--sock-type" in sys.orig_argv:
+    import torch
+    torch.jit.load = torch.jit._serialization.load
+"""
+
+
+def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path, monkeypatch):
     torch.manual_seed(0)
     network = timm.create_model("test_resnet", num_classes=6)
     network.fc.weight.data *= 100
@@ -134,10 +143,14 @@ def test_a_wrapped_archive_answers_like_the_stock_handler(cli, tmp_path):
             send(server.url("shop"), text, headers={"Content-Type": "text/plain"}),
         ]
 
+    (tmp_path / "stock").mkdir()
+    (tmp_path / "stock/sitecustomize.py").write_text(WITH_JIT_LOAD)
     stock = Server(tmp_path, Ports.starting_at(port := free_port_range()))
     config = Config.of([(tmp_path / "shop.mar", "shop")]).without_tokens()
     try:
-        stock.launch(replace(config, values=config.values | {"decode_input_request": "true"}))
+        with monkeypatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(tmp_path / "stock"))
+            stock.launch(replace(config, values=config.values | {"decode_input_request": "true"}))
         before = clients(stock)
         stock.stop()
         assert cli("serve", "defended/shop.mar", "--port", port, "--disable-token-auth").status == 0
@@ -172,5 +185,6 @@ def test_a_gpu_that_torch_cannot_use_stops_the_start(demo_archive, tmp_path, mon
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(LiteBDError, match="assigned GPU 0, which torch cannot use"):
         Server(tmp_path, free_ports()).start(demo_archive, "demo")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    assert assigned_device(0).type == "cpu"
+    for hidden in ("-1", ""):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
+        assert assigned_device(0).type == "cpu"
