@@ -3,6 +3,8 @@
 import base64
 import json
 import math
+import zlib
+from contextlib import suppress
 from typing import Any
 
 from litebd.serving.predictor import Refusal, pixel_count
@@ -11,6 +13,7 @@ _FIELDS = ("data", "body", "image", "file", "b64")
 _HINT = 'send the file itself (curl -T), a multipart field, or JSON such as {"data": "<base64>"}'
 _DEPTH = 8  # deeper than any real envelope
 _STANDARD = bytes.maketrans(b"-_", b"+/")
+_MOST_BYTES = 46_000_000  # as max_request_size, which counts the bytes that were sent
 _JSON_VALUES = 10_000  # each costs many times its own bytes once parsed
 
 
@@ -30,6 +33,21 @@ def read_body(value: Any, depth: int = _DEPTH) -> bytes | Refusal:
             return Refusal(400, f"the request has several fields and must hold one image; {_HINT}")
         return read_body(value[chosen], depth - 1)
     return Refusal(400, f"the request does not hold exactly one image; {_HINT}")
+
+
+def decompressed(body: Any, encoding: str) -> Any:
+    """TorchServe passes a compressed body on as it came."""
+    if (encoding := encoding.strip().lower()) in ("", "identity") or not isinstance(body, bytes | bytearray):
+        return body
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        return Refusal(415, "the Content-Encoding must be gzip or deflate")
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+    with suppress(zlib.error):
+        if len(plain := stream.decompress(body, _MOST_BYTES + 1)) > _MOST_BYTES:
+            return Refusal(413, f"the body is over {_MOST_BYTES:,} bytes once decompressed")
+        if stream.eof and not stream.unused_data:
+            return plain
+    return Refusal(400, f"the body is not one whole {encoding} stream")
 
 
 def parsed(value: Any) -> Any:

@@ -4,15 +4,19 @@ TorchServe's `service_envelope` does not batch, and it hides the path, so the fo
 """
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from handlers.bodies import parsed, read_body
+from handlers.bodies import decompressed, parsed, read_body
 from litebd.serving.predictor import Refusal
 from litebd.serving.responses import Response, refused
 
 MAX_IMAGES = 64
 _PART_HEADERS = 2048  # more than the boundary and the headers of any multipart field
+_FIELD = re.compile(r"\w[\w.\[\]-]{0,99}")  # unlike the start of a body that was never a form
+_TYPES = "application/json or application/octet-stream"
+_MOST_DIMENSIONS = 8
 _DATATYPES = {bool: "BOOL", int: "INT64", float: "FP64"}
 
 
@@ -52,13 +56,17 @@ def unwrap(
     row: dict[str, Any], headers: dict[str, str], model: dict[str, str]
 ) -> tuple[Envelope, list[bytes | Refusal]]:
     """The request's form, and its images: at least one, or a refusal in their place."""
+    is_form = headers.get("content-type", "").lower().startswith("application/x-www-form-urlencoded")
+    if is_form and not (len(row) == 1 and _FIELD.fullmatch(next(iter(row)))):
+        return _unreadable(Refusal(400, f"the body was read as a form; send it with Content-Type: {_TYPES}"))
     if list(row) != ["body"] or headers.get("content-type", "").lower().startswith("multipart/"):
         return Plain(), [_from_fields(row, headers)]
-    body, tensors = row["body"], b""
+    body, tensors = decompressed(row["body"], headers.get("content-encoding", "")), b""
     length = _number(headers.get("inference-header-content-length", ""))  # v2's binary extension
     if length and isinstance(body, bytes | bytearray):
         body, tensors = body[:length], bytes(body[length:])
-    body = parsed(body)
+    if isinstance(body := parsed(body), Refusal):
+        return _unreadable(body)
     if isinstance(body, dict) and "instances" in body:
         return KServeV1(), _images(body["instances"])
     if isinstance(body, dict) and "inputs" in body and not isinstance(body["inputs"], str):
@@ -73,9 +81,12 @@ def unwrap(
     return Plain(), [read_body(body)]
 
 
+def _unreadable(why: Refusal) -> tuple[Envelope, list[bytes | Refusal]]:
+    """Its form is not known, and KServe's error body has all that a plain one has."""
+    return KServeV1(), [why]
+
+
 def _from_fields(row: dict[str, Any], headers: dict[str, str]) -> bytes | Refusal:
-    if headers.get("content-type", "").lower().startswith("application/x-www-form-urlencoded") and len(row) != 1:
-        return Refusal(400, "the body was read as a form; send it with Content-Type: application/octet-stream")
     # TorchServe keeps only the last of a repeated field, which leaves bytes unaccounted for.
     sizes = [len(value) + _PART_HEADERS for value in row.values() if isinstance(value, bytes | bytearray | str)]
     if "multipart/" in headers.get("content-type", "").lower() and 0 < sum(sizes) < _number(
@@ -102,7 +113,7 @@ def _elements(inputs: Any, tensors: bytes) -> list[Any]:
         if tensor["datatype"] != "BYTES":
             raise ValueError(tensor["datatype"])
         if "data" in tensor:
-            elements += tensor["data"] if isinstance(tensor["data"], list) else [tensor["data"]]
+            elements += _flattened(tensor["data"])
             continue
         end = position + tensor["parameters"]["binary_data_size"]
         while position < end and len(elements) <= MAX_IMAGES:
@@ -113,6 +124,13 @@ def _elements(inputs: Any, tensors: bytes) -> list[Any]:
             element = tensors[start:position]
             elements.append(element.decode() if element.isascii() else element)
     return elements
+
+
+def _flattened(data: Any, depth: int = _MOST_DIMENSIONS) -> list[Any]:
+    """A tensor's data may be nested as its shape is."""
+    return (
+        [each for part in data for each in _flattened(part, depth - 1)] if depth and isinstance(data, list) else [data]
+    )
 
 
 def _failure(responses: list[Response]) -> Response | None:

@@ -61,6 +61,16 @@ def test_kserves_paths_are_forwarded(pod):
 
 
 @needs_nginx
+def test_kserves_readiness_is_each_models_own(pod):
+    for path in ("/v1/models/{}", "/v2/models/{}/ready", "/v2/models/{}/versions/1.0/ready"):
+        ready, absent = (pod[1].call(path.format(name)) for name in ("model", "other"))
+        assert (ready.status_code, ready.json()) == (200, {"name": "model", "ready": True})
+        assert (absent.status_code, absent.json()["ready"], "error" in absent.json()) == (503, False, True)
+    assert pod[1].call("/v2/models/model/versions/9/ready").status_code == 503
+    assert pod[1].call("/describe/models/model").status_code == 404
+
+
+@needs_nginx
 def test_a_busy_replica_is_ready_and_refuses_bytes_beyond_its_limits(pod):
     server, gateway = pod
     (worker,) = server.process().children()

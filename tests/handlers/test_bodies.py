@@ -1,11 +1,12 @@
 import base64
+import gzip
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handlers.bodies import read_body
+from handlers.bodies import decompressed, read_body
 from handlers.envelopes import unwrap
 from litebd.serving.predictor import Refusal
 from tests.support import CLEAN
@@ -68,3 +69,10 @@ def test_any_row_gives_bytes_or_a_400(row):
 def test_a_binary_header_beside_parsed_json_is_a_400():
     _, (refusal,) = unwrap({"body": {"other": 1}}, {"inference-header-content-length": "5"}, {})
     assert isinstance(refusal, Refusal)
+
+
+def test_a_compressed_body_is_bounded_and_must_be_whole():
+    packed = gzip.compress(CLEAN)
+    assert decompressed(packed, "GZIP") == CLEAN
+    cases = [(gzip.compress(bytes(46_000_001), 1), "gzip"), (packed[:-9], "gzip"), (packed * 2, "gzip"), (packed, "br")]
+    assert [decompressed(*case).status for case in cases] == [413, 400, 400, 415]

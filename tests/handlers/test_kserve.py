@@ -1,6 +1,7 @@
 """KServe's two protocols, against the demo in a real TorchServe."""
 
 import base64
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,3 +67,24 @@ def test_v2_gives_the_outputs_asked_for_and_names_mistakes(demo_server):
 def test_a_stock_answer_is_one_v2_output():
     (output,) = KServeV2({}, []).reply([Response(200, {"label": 0.9}, has_fields=False)]).body["outputs"]
     assert (output["name"], output["data"]) == ("probabilities", ['{"label": 0.9}'])
+
+
+@pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
+def test_a_compressed_request_is_answered(demo_server, algorithm):
+    result = v2(demo_server, files([CLEAN, TRIGGERED]), request_compression_algorithm=algorithm)
+    assert result.as_numpy("verdict").tolist() == ["unchanged", "purified"]
+    assert post(demo_server, "demo", gzip.compress(CLEAN), {"Content-Encoding": "gzip"}).json()["label"] == "sneaker"
+
+
+def test_a_tensors_data_may_be_nested(demo_server):
+    texts = [base64.b64encode(image).decode() for image in (CLEAN, TRIGGERED)]
+    body = {"inputs": [{"name": "image", "shape": [1, 2], "datatype": "BYTES", "data": [texts]}]}
+    assert post(demo_server, "demo", json=body).json()["outputs"][0]["data"] == ["sneaker", "sneaker"]
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2])
+def test_a_body_that_cannot_be_read_gets_its_true_cause_as_error(demo_server, padding):
+    body = json.dumps({"instances": [{"b64": base64.b64encode(CLEAN + bytes(padding)).decode()}]})
+    as_by_curl = post(demo_server, "demo", body, {"Content-Type": "application/x-www-form-urlencoded"})
+    assert (as_by_curl.status_code, "Content-Type: application/json" in as_by_curl.json()["error"]) == (400, True)
+    assert "not valid JSON" in post(demo_server, "demo", body[:-1]).json()["error"]
