@@ -1,16 +1,16 @@
 """The device that TorchServe gave this worker."""
 
-import os
 import sys
 
 import torch
 
 from litebd.errors import LiteBDError
+from litebd.serving.workers import hides_gpus
 
 
 def assigned_device(gpu: int | None) -> torch.device:
-    # TorchServe counts the -1 that hides every GPU as one, and on a Mac it counts the GPU's cores.
-    if gpu is None or os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("-") or sys.platform == "darwin":
+    # TorchServe assigns a GPU even where CUDA_VISIBLE_DEVICES hides them all, and on a Mac it counts the GPU's cores.
+    if gpu is None or hides_gpus() or sys.platform == "darwin":
         return torch.device("cpu")
     try:
         return torch.zeros(1, device=torch.device("cuda", gpu)).device

@@ -62,6 +62,7 @@ class Config:
     def edited(self, path: Path) -> Self:
         """With whatever the file sets to other than the default. Its Java options follow ours, and so override them."""
         given, shipped = read_properties(path), read_properties(serving_file("config.properties"))
+        _check_timeouts(given, path)
         values = self.values | {key: value for key, value in given.items() if value != shipped.get(key)}
         ours = self.values["vmargs"].split()
         theirs = [flag for flag in given.get("vmargs", "").split() if flag not in shipped["vmargs"].split()]
@@ -78,8 +79,7 @@ class Config:
             # A copy of the project's file speaks of the demo, and stands for any model.
             entry = _entry(entries, "demo" if path == _HERE and name not in entries else name, model.version)
             changes = {key: value for key, value in entry.items() if value != TUNING.get(key)}
-            if "responseTimeout" in changes:
-                raise LiteBDError(f"{path}: TorchServe ignores responseTimeout for these archives; set it back to 120")
+            _check_timeouts(changes, path)
             return replace(model, name=name, tuning=model.tuning | changes)
 
         meant = [model for model in self.models if usual_path([model.archive]) == path] or self.models
@@ -147,6 +147,13 @@ def edited_files(archives: Sequence[Path]) -> list[Path]:
     copied = _HERE.is_file() and LOG_SETTINGS in read_properties(_HERE).get("vmargs", "")
     beside = dict.fromkeys([*(usual_path([archive]) for archive in archives), usual_path(archives)])
     return [_HERE] * copied + [path for path in beside if path.is_file()]
+
+
+def _check_timeouts(settings: dict[str, Any], path: Path) -> None:
+    """TorchServe takes 120 seconds for each wherever an archive has a model-config.yaml."""
+    for key in ("responseTimeout", "startupTimeout", "default_response_timeout", "default_startup_timeout"):
+        if str(settings.get(key, 120)) != "120":
+            raise LiteBDError(f"{path}: TorchServe ignores {key} for these archives; set it back to 120")
 
 
 def _version(archive: Path) -> str:

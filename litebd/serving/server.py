@@ -19,6 +19,7 @@ import requests
 
 from litebd.errors import LiteBDError
 from litebd.serving.config import Config, Ports
+from litebd.serving.workers import hides_gpus
 
 START_SECONDS = 180
 _FAILED = "litebd cannot start: "
@@ -87,12 +88,14 @@ class Server:
         threads = (
             {"OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // workers))} if workers > 1 else {}
         )
-        command = [sys.executable, "-m", "ts.model_server", "--start", "--ncs", *flags]
+        # TorchServe takes an empty list of GPUs for all of them, and CUDA for none. Both read -1 as none.
+        gpus = {"CUDA_VISIBLE_DEVICES": "-1"} if hides_gpus() else {}
+        command = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py")), "--start", "--ncs", *flags]
         with self.log.open("w") as log:
             subprocess.run(
                 [*command, "--ts-config", str(temporary / "config.properties")],
                 cwd=self.folder,
-                env=threads | os.environ | {"TMPDIR": str(temporary), "TEMP": str(temporary)},
+                env=threads | os.environ | gpus | {"TMPDIR": str(temporary), "TEMP": str(temporary)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

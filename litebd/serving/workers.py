@@ -17,10 +17,17 @@ def usual_workers() -> int:
     return gpus * max(1, min(_MOST_A_GPU, (psutil.cpu_count(logical=False) or 1) // gpus // _CORES_A_WORKER))
 
 
+def hides_gpus() -> bool:
+    """As CUDA reads the variable."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "all")[:1] in ("", "-")
+
+
 def _gpus() -> int:
-    """As TorchServe counts them, without the seconds that importing torch takes."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return 0 if visible.startswith("-") else len([*filter(None, visible.split(","))])
+    """Without the seconds that importing torch takes."""
+    if hides_gpus():
+        return 0
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return len([*filter(None, visible.split(","))])
     with suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=True, timeout=30).stdout
         return sum(line.startswith("GPU ") for line in listing.splitlines())

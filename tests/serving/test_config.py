@@ -34,15 +34,21 @@ def configured(archive):
     return config
 
 
-def test_two_versions_are_served_together_as_their_files_say(archive, cli, tmp_path):
+def test_two_versions_are_served_together_as_their_files_say(archive, cli, tmp_path, monkeypatch):
     flags = "--model demo --name demo --version 2.3 --export-path next --set action=reject"
     assert cli("archive", *flags.split()).status == 0
     edit("next/demo.config.properties", '"batchSize": 32', '"batchSize": 4')
     port = free_port_range()
     assert cli("config", archive, "--port", port).status == 0
     server = Server(tmp_path, Ports.starting_at(port))
+    # Nothing is taken from the working folder, and an empty list of GPUs means none to TorchServe too.
+    for planted in ("ts.py", "psutil.py", "org/pytorch/serve/ModelServer.class"):
+        Path(planted).parent.mkdir(parents=True, exist_ok=True)
+        Path(planted).write_text("raise SystemExit('planted')")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     try:
         assert cli("serve", archive, "next/demo.mar").status == 0
+        assert server.process().environ()["CUDA_VISIBLE_DEVICES"] == "-1"
         names = ("demo", "demo/1.0", "demo/2.3")
         assert [server.describe(name)["batchSize"] for name in names] == [32, 32, 4]
         assert [post(server, name, TRIGGERED).status_code for name in names] == [200, 200, 422]
@@ -89,6 +95,8 @@ def test_config_keeps_an_edited_file(archive, cli):
         ('"batchSize": 32', '"batchSize": 0', "batchSize must be"),
         ('"batchSize": 32', '"batchSize" 32', "models is not JSON"),
         ('"responseTimeout": 120', '"responseTimeout": 300', "ignores responseTimeout"),
+        ('"responseTimeout": 120', '"startupTimeout": 600', "ignores startupTimeout"),
+        ("job_queue_size=256", "default_startup_timeout=600", "ignores default_startup_timeout"),
         ("inference_address=http:", "inference_address=https:", "plain HTTP"),
         ("-Xmn64m", "-XX:Nonsense", "Unrecognized VM option 'Nonsense'"),
     ],
