@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from litebd.errors import ImageError
 from litebd.images import depth, png
+from litebd.images.cicp import named_profile
 from litebd.images.colour import as_shown
 
 MAX_BYTES = 32 * 2**20
@@ -41,19 +42,22 @@ class Viewer:
     bit_depth: int | None = None
 
 
-def decode(data: bytes, viewer: Viewer | None = Viewer()) -> Image.Image:
+def decode(source: bytes | Image.Image, viewer: Viewer | None = Viewer()) -> Image.Image:
     """The first frame, upright, as the 8-bit sRGB that a viewer shows.
 
     With no `viewer`, alpha and profiles are dropped and 16 bits are taken at their word.
     """
-    if not data:
+    if not source:
         raise ImageError("the image is empty")
-    if len(data) > MAX_BYTES:
+    if not isinstance(source, Image.Image) and len(source) > MAX_BYTES:
         raise ImageError(f"the image is over the limit of {MAX_BYTES:,} bytes", 413)
     try:
-        image, data = _load_leniently(data)
+        image, data = (
+            (_within_limits(source).copy(), b"") if isinstance(source, Image.Image) else _load_leniently(source)
+        )
         turn, profile = _turn(image), image.info.get("icc_profile")
         if viewer:
+            profile = profile or named_profile(image, data)
             image = as_shown(depth.eight_bits(image, data, viewer.bit_depth), profile, viewer.background)
         elif depth.is_deep_grey(image):
             image = Image.fromarray(depth.scaled(np.asarray(image), 1 if image.mode == "F" else 65535))
@@ -126,9 +130,15 @@ def _load(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile  # used directly, since registering it would change Pillow for everyone
 
         image = HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
+    _within_limits(image).load()
+    return image
+
+
+def _within_limits(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise ImageError(_TOO_LARGE, 413)
-    image.load()
+    if not min(image.size):
+        raise ImageError("the image is empty")
     return image
 
 

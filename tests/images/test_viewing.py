@@ -130,3 +130,27 @@ def test_a_jpeg_may_lack_its_end_marker_but_not_pixels(options):
     for length in (len(data) - 12, len(data) * 3 // 4, *[data.find(b"\xff\xd1")] * ("restart_marker_rows" in options)):
         with pytest.raises(ImageError, match="truncated"):
             decode(data[:length])
+
+
+def with_colour_space(kind, pixels, primaries, transfer=13):
+    image = Image.fromarray(pixels)
+    if kind == "PNG":
+        (info := PngImagePlugin.PngInfo()).add(b"cICP", bytes([primaries, transfer, 0, 1]))
+        return encoded(image, pnginfo=info)
+    if kind == "AVIF":
+        data = encoded(image, kind, quality=100, subsampling="4:4:4")
+        place = data.index(b"colrnclx") + 8
+        return data[:place] + struct.pack(">HH", primaries, transfer) + data[place + 4 :]
+    space = {"color_primaries": primaries, "transfer_characteristics": transfer, "matrix_coefficients": 6}
+    pillow_heif.from_pillow(image).save(buffer := io.BytesIO(), quality=-1, chroma=444, full_range_flag=1, **space)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["HEIC", "AVIF", "PNG"])
+def test_a_colour_space_that_is_named_by_number_is_applied(kind):
+    # sRGB's (200, 60, 40) in each space, by the D65 matrices and not through a profile.
+    for primaries, stored in {1: (200, 60, 40), 12: (185, 71, 50), 9: (165, 81, 50)}.items():
+        data = with_colour_space(kind, np.full((32, 32, 3), stored, np.uint8), primaries)
+        assert abs(shown(data) - (200, 60, 40)).max() <= 3
+    with pytest.raises(ImageError, match="HDR"):
+        shown(with_colour_space(kind, COLOUR, 9, transfer=16))
