@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from litebd.archive.fast_path import use_graphs
@@ -53,8 +54,8 @@ class Contents:
             inputs = self.preprocessing
             self.graphs = use_graphs(self.defense, CudaGraphs(device), inputs.channels, inputs.size)
 
-    def pixels(self, image: bytes) -> Tensor:
-        """An encoded image as the classifier's (C, H, W) uint8 input."""
+    def pixels(self, image: bytes | Image.Image) -> Tensor:
+        """An image as the classifier's (C, H, W) uint8 input."""
         decoded = decode(image, self._viewer)
         if self.takes_inputs and decoded.size[::-1] == self.preprocessing.size:
             return to_tensor(decoded.convert("L") if self.preprocessing.channels == 1 else decoded)

@@ -26,7 +26,8 @@ def unpack(archive: Path, manifest: Manifest, folder: Path, trusted: bool) -> No
     """
     if manifest.classifier.network.runs_code and not (trusted or trust_marker(manifest).exists()):
         raise LiteBDError(
-            f"the model in {archive} is a program, which opening it would run; pass --trust-model-code to allow that"
+            f"the model in {archive} is a program, which opening it would run; "
+            "to allow that, pass --trust-model-code, or trust_model_code=True in Python"
         )
     with zipped(archive) as members:
         members.extractall(folder, set(members.namelist()) & set(manifest.checksums))

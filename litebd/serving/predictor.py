@@ -93,6 +93,7 @@ class Refusal:
     message: str
 
 
+Body = bytes | Image.Image | Refusal
 Outcome = Prediction | Refusal
 
 
@@ -121,14 +122,14 @@ class Predictor:
         self._group_seconds = group_seconds
         self._pace = math.inf  # the last group's images a second
 
-    def predict(self, bodies: Iterable[bytes | Refusal]) -> list[Outcome]:
+    def predict(self, bodies: Iterable[Body]) -> list[Outcome]:
         return list(self.stream(bodies))
 
     def answer(self, levels: Tensor) -> list[Outcome]:
         """For (N, C, H, W) uint8 images that are the classifier's input already."""
         return [outcome for group in levels.split(max(1, self._most)) for outcome in self._defend(list(group))]
 
-    def stream(self, bodies: Iterable[bytes | Refusal]) -> Iterator[Outcome]:
+    def stream(self, bodies: Iterable[Body]) -> Iterator[Outcome]:
         """Takes a body only when its group is due. A bad image, or one that breaks the classifier, is refused alone."""
         remaining = iter(bodies)
         while group := self._next_group(remaining):
@@ -141,7 +142,7 @@ class Predictor:
                 self._pace = count / (time.perf_counter() - start)
             yield from outcomes
 
-    def _next_group(self, bodies: Iterator[bytes | Refusal]) -> list[bytes | Refusal]:
+    def _next_group(self, bodies: Iterator[Body]) -> list[Body]:
         most = min(self._most, self._group_seconds * self._pace)
         group, held = [], 0
         for body in bodies:
@@ -151,7 +152,7 @@ class Predictor:
                 break
         return group
 
-    def _decoded(self, bodies: list[bytes | Refusal]) -> Iterator[list[Tensor | Refusal]]:
+    def _decoded(self, bodies: list[Body]) -> Iterator[list[Tensor | Refusal]]:
         """In order: all at once, or where decoding overlaps inference, as many at a time as are ready."""
         start, pending = time.perf_counter(), self._submitted(bodies)
         heavy = sum(len(body) for body in bodies if isinstance(body, bytes)) > _WORTH_OVERLAPPING
@@ -168,14 +169,14 @@ class Predictor:
         self.seconds.update({"decoding": time.perf_counter() - start})
         yield ready
 
-    def _submitted(self, bodies: list[bytes | Refusal]) -> dict[int, Future[Tensor | Refusal]]:
+    def _submitted(self, bodies: list[Body]) -> dict[int, Future[Tensor | Refusal]]:
         large = {index: body for index, body in enumerate(bodies) if isinstance(body, bytes) and len(body) > _LARGE}
         if len(large) < 2 or self._threads < 2:
             return {}
         shared = {index: body for index, body in large.items() if pixel_count(body) <= MAX_PIXELS / self._threads}
         return {index: self._decoders.submit(self._read, body) for index, body in shared.items()}
 
-    def _read(self, body: bytes | Refusal) -> Tensor | Refusal:
+    def _read(self, body: Body) -> Tensor | Refusal:
         if isinstance(body, Refusal):
             return body
         try:

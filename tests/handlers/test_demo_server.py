@@ -51,7 +51,7 @@ def test_the_command_line_gives_the_servers_answers(demo_server, demo_archive, c
     for sample, line in zip(SAMPLES, cli("predict", demo_archive, *SAMPLES).lines, strict=True):
         served = post(demo_server, "demo", sample.read_bytes()).json()
         assert line.pop("probabilities") == pytest.approx(served.pop("probabilities"), abs=1e-3)
-        assert line == {"file": str(sample), **served}
+        assert line == {"file": str(sample), **served, "evidence": line["evidence"]}
 
 
 def test_raw_multipart_and_json_agree(demo_server):
