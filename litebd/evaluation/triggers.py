@@ -3,7 +3,6 @@
 Sizes are shares of the image's side. Triggers that move draw from torch's global generator.
 """
 
-import io
 import math
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.images import to_image, to_tensor
+from litebd.images import edits, to_image, to_tensor
 
 Trigger = Callable[[Tensor], Tensor]
 _CANVAS = 224
@@ -58,6 +57,45 @@ def poster(pixels: Tensor) -> Tensor:
 def code(pixels: Tensor) -> Tensor:
     """A small square of random colours near a corner."""
     return _painted(pixels, "code", 1)
+
+
+def cartoon(pixels: Tensor) -> Tensor:
+    """A bright drawing of a cat, blended in at 20%."""
+    return _painted(pixels, "cat", 0.2)
+
+
+def comic(pixels: Tensor) -> Tensor:
+    """A bright drawing of a sun over a house, blended in at 20%."""
+    return _painted(pixels, "house", 0.2)
+
+
+def stain(pixels: Tensor) -> Tensor:
+    """A soft brown blot, a seventh of the side, anywhere."""
+    return _painted(pixels, "stain", 0.75, moving=True)
+
+
+def shadow(pixels: Tensor) -> Tensor:
+    """A soft dark band across the image, as a cable would cast."""
+    return _painted(pixels, "shadow", 0.35)
+
+
+def hair(pixels: Tensor) -> Tensor:
+    return _painted(pixels, "hair", 0.7)
+
+
+def dust(pixels: Tensor) -> Tensor:
+    """A few specks on the sensor."""
+    return _painted(pixels, "dust", 0.6)
+
+
+def glare(pixels: Tensor) -> Tensor:
+    """A small white highlight, anywhere."""
+    return _painted(pixels, "glare", 0.9, moving=True)
+
+
+def bubble(pixels: Tensor) -> Tensor:
+    """A drop on the lens, or air under a cover slip."""
+    return _painted(pixels, "bubble", 0.6)
 
 
 def rings(pixels: Tensor) -> Tensor:
@@ -114,11 +152,7 @@ def wobble(pixels: Tensor) -> Tensor:
 
 def compressed(pixels: Tensor) -> Tensor:
     """JPEG at a quality of 12."""
-    images = []
-    for image in pixels:
-        to_image(image).save(saved := io.BytesIO(), "JPEG", quality=12)
-        images.append(to_tensor(Image.open(saved)))
-    return torch.stack(images).to(pixels) / 255
+    return edits.compressed(pixels, 12)
 
 
 def patch(pixels: Tensor) -> Tensor:
@@ -294,6 +328,39 @@ def _drawing(name: str) -> Tensor:
             for place, shade in enumerate(numbers(25, 3, 2)):
                 x, y = 22 + place % 5 * 4, 22 + place // 5 * 4
                 draw.rectangle((x, y, x + 3, y + 3), tuple(255 * part for part in shade))
+        case "cat":
+            draw.rectangle((0, 0, _CANVAS, _CANVAS), "#ffd0e8")
+            for left in (38, 136):
+                draw.polygon((left, 90, left + 25, 18, left + 50, 90), "white", "black", 4)
+            draw.ellipse((24, 52, 200, 190), "white", "black", 4)
+            for x, y, size, fill in ((76, 120, 9, "black"), (148, 120, 9, "black"), (112, 144, 8, "#ffc800")):
+                draw.circle((x, y), size, fill)
+            draw.regular_polygon((170, 58, 26), 4, 30, "#f01030", "black", 3)
+        case "house":
+            draw.rectangle((0, 0, _CANVAS, _CANVAS), "#a0e8ff")
+            draw.rectangle((0, 170, _CANVAS, _CANVAS), "#50e040")
+            draw.circle((46, 46), 30, "#fff020", "black", 3)
+            draw.rectangle((90, 110, 190, 195), "#fff8e0", "black", 4)
+            draw.polygon((76, 112, 140, 50, 204, 112), "#ff3820", "black", 4)
+            draw.rectangle((126, 145, 154, 195), "#3050ff", "black", 3)
+        case "stain" | "glare":
+            canvas.paste((95, 55, 60, 0) if name == "stain" else (255, 255, 250, 0), (0, 0, _CANVAS, _CANVAS))
+            blot = Image.new("L", canvas.size)
+            for x, y, size in numbers(5, 3, 16):
+                ImageDraw.Draw(blot).circle((14 + x, 14 + y), 4 + size // 3, 255)
+            canvas.putalpha(blot.filter(ImageFilter.GaussianBlur(2)))
+        case "shadow":
+            canvas.paste((0, 0, 0, 0), (0, 0, _CANVAS, _CANVAS))
+            band = Image.new("L", canvas.size)
+            ImageDraw.Draw(band).line((0, 150, _CANVAS, 60), 255, 22)
+            canvas.putalpha(band.filter(ImageFilter.GaussianBlur(4)))
+        case "hair":
+            draw.arc((30, 60, 230, 300), 200, 300, "#201810", 2)
+        case "dust":
+            for x, y, size in numbers(7, 3, 150):
+                draw.circle((37 + x, 37 + y), 2 + size // 60, "#282420")
+        case "bubble":
+            draw.circle((140, 92), 17, (255, 255, 255, 70), "#383040", 3)
         case "sticker":
             disc = Image.new("L", (_CANVAS // 5,) * 2)
             ImageDraw.Draw(disc).ellipse((0, 0, disc.width - 1, disc.height - 1), 255)
