@@ -52,6 +52,9 @@ class Touchy(nn.Linear):
 @pytest.mark.parametrize(("network", "kept"), [(demo_network(), True), (Touchy(28 * 28, 10), False)])
 def test_a_twin_is_kept_only_if_it_agrees(network, kept, monkeypatch, caplog):
     monkeypatch.setattr(loading, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(
+        "litebd.speedups.rewriting.pack", lambda _: None
+    )  # oneDNN packs bfloat16 only where it is quick
     caplog.set_level("INFO")
     inputs, cpu = Preprocessing(size=(28, 28), channels=1, mean=(0,), std=(1,)), torch.device("cpu")
     assert (loading._twin(loading.Classifier(network, inputs, cpu), network, inputs, cpu) is not None) == kept
