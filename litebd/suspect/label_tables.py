@@ -12,7 +12,7 @@ from litebd.errors import LiteBDError
 _NAMES = ("name", "classname", "labelname", "displayname", "categoryname", "signname")
 _EITHER = ("label", "class", "category")
 _INDICES = ("index", "idx", "id", "classid", "classindex", "classidx", "labelid", "categoryid", "no", "number")
-_NUMBER = re.compile(r"(\d{1,9})(\.0+)?", re.ASCII)
+_NUMBER = re.compile(r"(\d{1,9})(\.0+)?")
 _SYNSET = re.compile(r"n\d{8}")
 _NUMBERED = (
     r"(?P<index>\d+)(?:\s*[:=]\s*|[.)]?\s+(?:- )?)(?P<name>.+)",
@@ -45,11 +45,12 @@ class Row:
 
 def names_from_text(text: str, source: str, is_table: bool) -> list[str]:
     """Unless it `is_table` by its file's name, a comma is part of a name where no numbers or headings say otherwise."""
+    text = re.sub(r"\Asep=.", "", text).replace("\N{NO-BREAK SPACE}", " ")  # both are Excel's
     try:
         rows = max((_split(text, mark) for mark in ",;\t|"), key=_table_score)
     except csv.Error as error:
         raise LiteBDError(f"{source} is not a table of names: {error}") from None
-    if len(rows) == 1 and rows[0].filled > 2 - is_table:
+    if len(rows) == 1 and rows[0].filled > 2 - is_table and not rows[0].has_heading:
         return [cell for cell in rows[0].cells if cell]
     if is_table or _table_score(rows)[0]:
         return names_from_rows(rows, source)
@@ -58,7 +59,9 @@ def names_from_text(text: str, source: str, is_table: bool) -> list[str]:
 
 
 def names_from_rows(rows: list[Row], source: str) -> list[str]:
-    headings, rows = _below_headings(rows)
+    headings, below = _below_headings(rows)
+    # A row that was dropped as a title could be class 0, mistyped.
+    may_start_at_1, rows = len(below) == len(rows) or bool(headings and headings.has_heading), below
     full = [row for row in rows if row.filled]
     if not full:
         raise LiteBDError(f"{source} is empty")
@@ -69,7 +72,9 @@ def names_from_rows(rows: list[Row], source: str) -> list[str]:
         raise LiteBDError(f"line {empty[0]} of {source} is empty, or has no name; each line names one class")
     if len(columns) == 1:
         return _without_indices(full, name, source)
-    orders = {tuple(_order([Row(row.line, [row[place]]) for row in full], source)) for place in numbered}
+    orders = {
+        tuple(_order([Row(row.line, [row[place]]) for row in full], source, may_start_at_1)) for place in numbered
+    }
     if len(orders) > 1:
         raise LiteBDError(f"two columns of {source} could be the class index, and they differ; {_ADVICE}")
     return [full[place][name] for place in (orders.pop() if orders else range(len(full)))]
@@ -106,7 +111,8 @@ def _below_headings(rows: list[Row]) -> tuple[Row | None, list[Row]]:
         above = [row for row in rows[:start] if row.filled > 1 or row.has_heading]
         return (above[-1] if above else None), rows[start:]
     for place, row in enumerate(rows[:_MOST_TITLES]):
-        if row.has_heading and (not place or not rows[place - 1].filled or row.filled > rows[0].filled):
+        starts = not place or rows[place - 1][0][:1] in ("", "#") or row.filled > rows[0].filled
+        if row.has_heading and starts:
             return row, rows[place + 1 :]
     return None, rows
 
@@ -125,7 +131,7 @@ def _name_column(headings: Row | None, rows: list[Row], columns: list[int], sour
     if headings:
         if wide := [row for row in rows if any(row.cells[len(headings.cells) :])]:
             raise LiteBDError(f"line {wide[0].line} of {source} has more cells than its headings; quote the names")
-        for wanted, among in ((_NAMES, columns), (_EITHER, words or columns)):
+        for wanted, among in ((_NAMES, range(len(headings.cells))), (_EITHER, words or columns)):
             if found := [place for word in wanted for place in among if _heading(headings[place]) == word]:
                 return found[0]
     words = [place for place in words if not all(_SYNSET.fullmatch(row[place]) for row in rows)] or words
@@ -153,12 +159,13 @@ def _index_columns(headings: Row | None, rows: list[Row], columns: list[int]) ->
     return [place for place in numeric if not (headings and headings[place]) or _is_index(rows, place)]
 
 
-def _order(cells: list[Row], source: str) -> list[int]:
+def _order(cells: list[Row], source: str, may_start_at_1: bool = True) -> list[int]:
     """Which row holds each class. Numbers from 1 count only in order: folders named so are sorted as 1, 10, 2."""
     if bad := [row for row in cells if not _NUMBER.fullmatch(row[0])]:
         raise LiteBDError(f"line {bad[0].line} of {source} has {bad[0][0]!r} where its class index should be")
     numbers = [int(float(row[0])) for row in cells]
-    if numbers != list(range(1, len(cells) + 1)) and (absent := set(range(len(cells))) - set(numbers)):
+    from_1 = may_start_at_1 and numbers == list(range(1, len(cells) + 1))
+    if not from_1 and (absent := set(range(len(cells))) - set(numbers)):
         raise LiteBDError(f"{source} has no class {min(absent)}; number its classes from 0 to {len(cells) - 1}")
     return sorted(range(len(cells)), key=numbers.__getitem__)
 
@@ -167,7 +174,7 @@ def _without_indices(rows: list[Row], column: int, source: str) -> list[str]:
     """`0 cat`, `0: cat` or `cat 0`. In `3 stars`, `class 3` or `30 km/h`, the number is part of the name."""
     lines = [row[column] for row in rows]
     for pattern in _NUMBERED:
-        found = [match for line in lines if (match := re.fullmatch(pattern, line, re.ASCII))]
+        found = [match for line in lines if (match := re.fullmatch(pattern, line))]
         numbers, names = [int(match["index"][:9]) for match in found], [_unquoted(match["name"]) for match in found]
         counts = sorted(numbers) in (list(range(len(lines))), list(range(1, len(lines) + 1)))
         if len(lines) < 2 or not counts or len({name.removesuffix("s") for name in names}) <= len(lines) / 2:
