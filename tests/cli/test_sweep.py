@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 from PIL import Image
 
 from litebd.serving.sweep import Status, Sweep
-from tests.support import CLEAN, TRIGGERED, build_demo, encoded
+from tests.support import CLEAN, TRIGGERED, build_demo, encoded, wait_for
 
 # Killed just after it has written a line and half of the next, neither of which its ledger knows of.
 KILLED = """
@@ -117,3 +118,34 @@ def test_its_lists_are_not_in_memory(tmp_path):
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert (sweep.counts(), most < 4000 * 60) == ({Status.UNCHANGED: 4000}, True)
+
+
+@pytest.mark.soak
+def test_100000_files_killed_halfway(tmp_path):
+    """Undefended, because the ledger is what is tried. It prints each run's peak memory."""
+    archive, output, peaks = build_demo(tmp_path, rule="none"), tmp_path / "out.jsonl", []
+    (tmp_path / "store").mkdir()
+    command = [sys.executable, "-m", "litebd", "predict", archive, tmp_path / "store", "--output", output]
+
+    def run(files, *flags):
+        for index in files:
+            (tmp_path / f"store/{index}{'.png' * (index % 2)}").write_bytes(CLEAN)
+        return subprocess.Popen([*command, *flags])
+
+    def finish(process):
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        peaks.append(usage.ru_maxrss // 1024)
+        return process.returncode
+
+    assert finish(run(range(5000))) == 0
+    size, killed = output.stat().st_size, run(range(5000, 100_000), "--force")
+    try:
+        wait_for(lambda: output.stat().st_size > 10 * size, 1200)
+    finally:
+        os.kill(killed.pid, signal.SIGKILL)
+    assert (finish(killed), 40_000 < output.read_bytes().count(b"\n") < 60_000) == (-signal.SIGKILL, True)
+    assert finish(run((), "--resume")) == 0
+    assert sorted(files_in(output)) == sorted(path.name for path in (tmp_path / "store").iterdir())
+    print("peak MiB for 5,000 files, for the killed run and for its resumption:", peaks)
+    assert max(peaks) < peaks[0] + 30
