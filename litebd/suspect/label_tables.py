@@ -145,8 +145,8 @@ def _name_column(headings: Row | None, rows: list[Row], columns: list[int], sour
     return words[0]
 
 
-def _is_index(rows: list[Row], column: int) -> bool:
-    return {row[column] for row in rows} == set(map(str, range(len(rows))))
+def _is_index(rows: list[Row], column: int, first: int = 0) -> bool:
+    return {row[column] for row in rows} == set(map(str, range(first, first + len(rows))))
 
 
 def _index_columns(headings: Row | None, rows: list[Row], columns: list[int]) -> list[int]:
@@ -156,7 +156,8 @@ def _index_columns(headings: Row | None, rows: list[Row], columns: list[int]) ->
         if named:
             return named
     numeric = [place for place in columns if _is_numeric(rows, place)]
-    return [place for place in numeric if not (headings and headings[place]) or _is_index(rows, place)]
+    explained = [place for place in numeric if headings and headings.has_heading and headings[place]]
+    return [p for p in numeric if p not in explained or _is_index(rows, p) or _is_index(rows, p, first=1)]
 
 
 def _order(cells: list[Row], source: str, may_start_at_1: bool = True) -> list[int]:
