@@ -3,7 +3,7 @@
 from litebd.images.decoding import FORMATS, MAX_BYTES, MAX_PIXELS, MAX_SIDE, Viewer, decode
 from litebd.images.folders import find_images, is_hidden
 from litebd.images.png import encode_png, mark_of
-from litebd.images.tensors import image_digest, resized_by_torch, to_image, to_tensor
+from litebd.images.tensors import image_digest, resized_by_torch, to_image, to_levels, to_tensor
 
 __all__ = [
     "FORMATS",
@@ -19,5 +19,6 @@ __all__ = [
     "mark_of",
     "resized_by_torch",
     "to_image",
+    "to_levels",
     "to_tensor",
 ]

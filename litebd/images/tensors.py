@@ -29,6 +29,11 @@ def resized_by_torch(image: Image.Image, size: tuple[int, int], mode: str) -> Im
     return to_image(resized(torch.cat([resized(strip, strip.shape[1]) for strip in strips], 1), size[0]) / 255)
 
 
+def to_levels(pixels: Tensor) -> Tensor:
+    """Pixels in 0-1 as an 8-bit file would hold them."""
+    return (pixels.clamp(0, 1) * 255).round().byte()
+
+
 def to_image(pixels: Tensor) -> Image.Image:
     """(C, H, W) pixels in 0-1 as an 8-bit image."""
     return Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy())

@@ -1,0 +1,1 @@
+"""Find what some images share, and estimate it as a trigger. This sees pixels alone."""
