@@ -77,11 +77,10 @@ def _candidates(name: str, size: tuple[int, int] | None) -> Iterator[Network]:
         raise LiteBDError(f"--arch {name} is not in timm or torchvision; did you mean {nearest[0]}?")
     for owner in owners:
         if owner == "torchvision" and bare in _TRANSFORMS_INPUT:
+            other = f", or --arch timm:{bare} if timm built it" if "timm" in owners else ""
             raise LiteBDError(
                 f"weights do not say whether torchvision's {bare} was built with transform_input; "
-                "pass a file that builds it as --arch model.py"
-                + f", or --arch timm:{bare} if timm built it"
-                * ("timm" in owners)
+                f"pass a file that builds it as --arch model.py{other}"
             )
         arguments: dict[str, Any] = {"num_classes": _PROBE_CLASSES}
         if owner != "torchvision":

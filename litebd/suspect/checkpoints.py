@@ -97,13 +97,14 @@ def _is_weights(stored: Any) -> bool:
     return bool(stored) and all(isinstance(name, str) and isinstance(value, Tensor) for name, value in stored.items())
 
 
-def _can_hold_weights(value: Any) -> bool:
-    return isinstance(value, nn.Module) or (isinstance(value, Mapping) and bool(value))
+def _holds_weights(value: Any, depth: int = 3) -> bool:
+    inner = value.values() if depth and isinstance(value, Mapping) else ()
+    return _is_weights(value) or any(_holds_weights(each, depth - 1) for each in inner)
 
 
 def _wrapper(stored: Mapping[Any, Any], key: str | None, path: Path) -> str | None:
     """The key to look under next, with a word to the user if another holds a network too."""
-    usual = [name for name in (key, *_WRAPPERS) if _can_hold_weights(stored.get(name))]
+    usual = [name for name in (key, *_WRAPPERS) if _holds_weights(stored.get(name))]
     sets = [
         name for name, value in stored.items() if _is_weights(value) and (name in usual or len(weights_of(value)) > 1)
     ]

@@ -18,6 +18,7 @@ _NUMBERED = (
     r"(?P<index>\d+)(?:\s*[:=]\s*|[.)]?\s+(?:- )?)(?P<name>.+)",
     r"(?P<name>.+?)(?:\s*[:=]\s*|\s+)(?P<index>\d+)",
 )
+_LEAST_DISTINCT = 0.9  # of names without their numbers; ImageNet has a few twice
 _MOST_TITLES = 6  # rows above the headings
 _ADVICE = 'give a table with the headings index,name, or JSON such as ["cat", "dog"]'
 
@@ -178,9 +179,13 @@ def _without_indices(rows: list[Row], column: int, source: str) -> list[str]:
         found = [match for line in lines if (match := re.fullmatch(pattern, line))]
         numbers, names = [int(match["index"][:9]) for match in found], [_unquoted(match["name"]) for match in found]
         counts = sorted(numbers) in (list(range(len(lines))), list(range(1, len(lines) + 1)))
-        if len(lines) < 2 or not counts or len({name.removesuffix("s") for name in names}) <= len(lines) / 2:
+        distinct = len({name.removesuffix("s") for name in names}) / len(lines)
+        if len(lines) < 2 or not counts or distinct <= 0.5:
             continue
-        if numbers != sorted(numbers) and lines == sorted(lines) and lines[0][0].isdigit():
-            raise LiteBDError(f"the numbers in {source} could be indices, or parts of sorted folder names; {_ADVICE}")
+        repeats, in_order = distinct < _LEAST_DISTINCT, numbers == sorted(numbers)
+        if repeats and in_order:
+            continue
+        if not in_order and (repeats or (lines == sorted(lines) and lines[0][0].isdigit())):
+            raise LiteBDError(f"the numbers in {source} could be indices, or parts of folder names; {_ADVICE}")
         return [names[place] for place in _order([Row(0, [str(number)]) for number in numbers], source)]
     return lines

@@ -43,7 +43,7 @@ def test_of_two_sets_it_takes_timms_choice_and_says_so(load, tmp_path, capsys, p
 
 def test_sets_under_other_names_are_taken_alone_or_listed(load, tmp_path):
     student, path = network(), tmp_path / "m.pt"
-    torch.save({"student": student.state_dict(), "optimizer": {"state": {}}}, path)
+    torch.save({"student": student.state_dict(), "model": {"name": "resnet"}, "optimizer": {"state": {}}}, path)
     assert same_scores(load(path, "test_resnet")[0], student)
     torch.save({"student": student.state_dict(), "teacher": network().state_dict()}, path)
     with pytest.raises(LiteBDError, match="'student', 'teacher'; choose with --weights"):

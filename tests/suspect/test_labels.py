@@ -69,6 +69,7 @@ def test_every_form_gives_the_same_names(read, form):
     [
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane", "crane"],
         ["class 1", "class 0", "class 2"],
+        ["Normal 0", "Level 1", "Level 2"],
         ["1 star", "2 stars", "3 stars"],
         ["30 km/h", "50 km/h"],
         ["0", "1", "10", "2"],
