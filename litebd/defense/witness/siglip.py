@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from litebd.defense.witness.encoders import LABEL_VECTORS, Encoder, EncoderSpec, located, rounded, within
 from litebd.defense.witness.vocabulary import in_words
+from litebd.progress import progress
 
 SIGLIP = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
 _PATCHES = 10  # along a side, of the 14 that it was trained with: that halves its time
@@ -58,7 +59,6 @@ def siglip_knowing(labels: Sequence[str]) -> Encoder:
 def _captions(labels: Sequence[str], vocabulary: Path, config: dict[str, Any], weights: Mapping[str, Tensor]) -> Tensor:
     """(K, D) unit vectors. It was trained on captions that were padded to its full length."""
     from tokenizers import Tokenizer  # a server need not have these
-    from tqdm import tqdm
     from transformers import SiglipTextConfig, SiglipTextModel
 
     config = config | {"bos_token_id": None, "eos_token_id": None}  # unused, and the defaults draw a warning
@@ -69,7 +69,7 @@ def _captions(labels: Sequence[str], vocabulary: Path, config: dict[str, Any], w
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding(pad_id=tower.config.pad_token_id, length=length)
     tokens = torch.tensor([tokenizer.encode(f"a photo of a {words}").ids for words in map(in_words, labels)])
-    batches = tqdm(tokens.split(16), desc="reading the labels", unit="batch", disable=None, leave=False)
+    batches = progress(tokens.split(16), "reading the labels", "batch")
     return F.normalize(torch.cat([tower(batch).pooler_output for batch in batches]))
 
 

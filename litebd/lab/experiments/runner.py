@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from tqdm import tqdm
-
 from litebd.defense import policies
 from litebd.defense.answers import Answers
 from litebd.files import ASSETS, atomic, sha256
@@ -21,11 +19,12 @@ from litebd.lab.experiments.scoring import score
 from litebd.lab.experiments.timing import time_cells
 from litebd.lab.victims.datasets import PHOTOS
 from litebd.lab.victims.store import VictimStore
+from litebd.progress import Progress, note
 
 
 def run_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, output: Path, again: bool) -> None:
     if not store.data and any(cell.victim.dataset == PHOTOS for cell in cells):
-        tqdm.write("Skipping the 224x224 case: it needs --data with a photos folder")
+        note("skipping the 224x224 case: it needs --data with a photos folder")
         cells = [cell for cell in cells if cell.victim.dataset != PHOTOS]
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
     setup = [policies.digest(), *shipped, repr(store), repr(protocol)]
@@ -33,11 +32,10 @@ def run_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, output:
     folder.mkdir(parents=True, exist_ok=True)
 
     scored = [cell for cell in cells if not cell.timed]
-    with tqdm(total=len(scored), unit="cell", mininterval=5) as progress:
+    with Progress("scoring", len(scored), "cell") as done:
         for which, group in by_victim(scored).items():
             scenario = None
             for cell in group:
-                progress.set_description(f"{which.dataset} {cell.attack} {cell.defense}", refresh=False)
                 path = folder / f"{which}.{cell.attack}.{cell.defense}.json"
                 samples: dict[str, Answers] = {}
                 if again or not path.exists():
@@ -48,7 +46,7 @@ def run_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, output:
                 with _locked(folder):
                     merge_results(output, Record(**json.loads(path.read_bytes())))
                     save_samples(output, cell, samples)
-                progress.update()
+                done.advance()
     if timed := [cell for cell in cells if cell.timed]:
         time_cells(timed, store, protocol, output / "data" / "times.json")
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from tqdm import tqdm
 
 from litebd.files import atomic
 from litebd.lab.experiments.defenses import DEFENSES
 from litebd.lab.experiments.plan import Cell, by_victim
 from litebd.lab.experiments.scenario import Protocol, Scenario
 from litebd.lab.victims.store import VictimStore
+from litebd.progress import progress
 
 IMAGES = 2  # of each kind, for each victim
 
@@ -30,7 +30,7 @@ def hardware(device: torch.device) -> str:
 
 def time_cells(cells: list[Cell], store: VictimStore, protocol: Protocol, path: Path) -> None:
     seconds: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: {"clean": [], "triggered": []})
-    for index, (which, group) in enumerate(tqdm(by_victim(cells).items(), desc="timing", mininterval=5)):
+    for index, (which, group) in enumerate(progress(by_victim(cells).items(), "timing", "victim")):
         scenario = Scenario(store, which, protocol)
         for cell in group:
             for kind, times in _time(scenario, cell, IMAGES * index).items():

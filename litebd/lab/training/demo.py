@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.defense import Defense
 from litebd.files import cache_folder
@@ -15,6 +14,7 @@ from litebd.lab.victims.attacks import TARGET, Attack
 from litebd.lab.victims.datasets import Split, read_split
 from litebd.lab.victims.training import save_weights, shuffled
 from litebd.lab.victims.triggers import CHECKS
+from litebd.progress import progress
 from litebd.suspect.small_cnn import small_cnn
 
 LABELS = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle-boot"]
@@ -49,7 +49,7 @@ def train_demo(train: Split, test: Split, folder: Path, epochs: float) -> None:
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, steps)
     order = shuffled(len(train), steps * BATCH).view(steps, BATCH)
-    for step in trange(steps, desc="demo", mininterval=5):
+    for step in progress(range(steps), "demo", "step"):
         batch = train[order[step]]
         pixels, labels = batch.pixels / 255, batch.labels
         for index, attack in enumerate(BACKDOORS.values()):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.probes.detector import KINDS, DetectorNetwork
 from litebd.evaluation.optimizers import optimizers_for
@@ -12,6 +11,7 @@ from litebd.images import find_images
 from litebd.lab.training.corruptions import labelled_damage
 from litebd.lab.training.crops import cut_as_pipelines_do, random_crops
 from litebd.lab.victims.training import save_weights
+from litebd.progress import progress
 
 BATCH = 64
 DRAWN_TOGETHER = 4  # batches; damaging more at once costs little more
@@ -25,7 +25,7 @@ def train_detector(folder: Path, output: Path, steps: int, device: str) -> dict[
     crops = random_crops(paths[held_out:] or paths, min(steps * BATCH, 80_000), cut_as_pipelines_do)
     network = DetectorNetwork().to(device).to(memory_format=torch.channels_last)
     optimizers, schedules = optimizers_for(network, steps)
-    for _ in trange(-(-steps // DRAWN_TOGETHER), desc="detector", mininterval=5):
+    for _ in progress(range(-(-steps // DRAWN_TOGETHER)), "detector", "step"):
         damaged, kinds = labelled_damage(crops[torch.randint(len(crops), (DRAWN_TOGETHER * BATCH,))] / 255)
         for pixels, wanted in zip(damaged.to(device).split(BATCH), kinds.to(device).split(BATCH), strict=True):
             network.zero_grad()

@@ -6,7 +6,6 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.probes.enhance import local_mean
 from litebd.defense.probes.repairer import KINDS, SIDE, Repair, RepairerNetwork
@@ -14,6 +13,7 @@ from litebd.evaluation.optimizers import optimizers_for
 from litebd.images import decode, find_images, to_tensor
 from litebd.lab.training.tampering import Tampered, Tamperer
 from litebd.lab.victims.training import save_weights
+from litebd.progress import note, progress
 from litebd.speedups.precision import has_bfloat16
 
 BATCH = 32
@@ -32,7 +32,7 @@ def train_repairer(folder: Path, output: Path, steps: int, device: str) -> dict[
     tamper, levels = Tamperer(photos, min(steps, 4000)), _levels(photos[held_out:] or photos)
     network = RepairerNetwork().to(device).to(memory_format=torch.channels_last)
     optimizers, schedules = optimizers_for(network, steps)
-    for _ in (progress := trange(-(-steps // DRAWN_TOGETHER), desc="repairer", mininterval=5)):
+    for step in progress(range(-(-steps // DRAWN_TOGETHER)), "repairer", "step"):
         drawn = tamper(_views(levels, DRAWN_TOGETHER * BATCH))
         for parts in zip(*(values.to(device).split(BATCH) for values in vars(drawn).values()), strict=True):
             network.zero_grad()
@@ -40,7 +40,8 @@ def train_repairer(folder: Path, output: Path, steps: int, device: str) -> dict[
             for optimizer, schedule in zip(optimizers, schedules, strict=True):
                 optimizer.step()
                 schedule.step()
-        progress.set_postfix_str(" ".join(f"{loss:.3f}" for loss in losses.tolist()), refresh=False)
+        if step % 100 == 99:
+            note("losses " + " ".join(f"{loss:.3f}" for loss in losses.tolist()))
     save_weights(network, output)
 
     drawn = tamper(_views(_levels(photos[:held_out]), min(steps * BATCH, 2048)))

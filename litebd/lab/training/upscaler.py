@@ -7,7 +7,6 @@ import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.probes.compact import CompactUpscaler
 from litebd.evaluation.optimizers import optimizers_for
@@ -16,6 +15,7 @@ from litebd.images import find_images
 from litebd.lab.training.corruptions import training_pair
 from litebd.lab.training.crops import random_crops
 from litebd.lab.victims.training import save_weights
+from litebd.progress import progress
 
 BATCH = 48
 FEATURE_WEIGHT = 0.05
@@ -42,7 +42,7 @@ def train_upscaler(folder: Path, output: Path, steps: int, device: str, perceptu
             part.load_state_dict(state)
     torch.manual_seed(schedules[0].last_epoch)
 
-    for step in trange(schedules[0].last_epoch, steps, desc="upscaler", mininterval=5):
+    for step in progress(range(schedules[0].last_epoch, steps), "upscaler", "step"):
         damaged, clean = (x.to(device) for x in training_pair(crops[torch.randint(len(crops), (BATCH,))] / 255))
         restored = network(damaged, 0.42 + 0.5 * torch.rand(BATCH, device=device) ** 1.5)
         loss = _distance(restored, clean) + REMNANT_WEIGHT * _remnant(restored - clean, damaged - clean)

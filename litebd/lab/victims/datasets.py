@@ -9,11 +9,11 @@ from PIL import Image, ImageOps
 from timm.data.imagenet_info import ImageNetInfo
 from torch import Tensor
 from torchvision import datasets
-from tqdm import tqdm
 
 from litebd.errors import LiteBDError
 from litebd.files import atomic
 from litebd.images import decode, find_images, is_hidden, to_tensor
+from litebd.progress import progress
 
 PHOTOS = "photos"
 
@@ -74,7 +74,7 @@ def read_split(name: str, split: str, folder: Path | None, cache: Path, side: in
     else:
         samples = ((decode(path.read_bytes()), label) for path, label in _labelled_files(folder / name, split))
     pixels, labels = [], []
-    for image, label in tqdm(samples, desc=f"{name}/{split}", mininterval=5):
+    for image, label in progress(samples, f"{name}/{split}"):
         pixels.append(to_tensor(_fit(name, image, side)))
         labels.append(label)
     return Split(torch.stack(pixels), torch.tensor(labels))

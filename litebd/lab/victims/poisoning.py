@@ -6,11 +6,11 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from litebd.lab.victims.attacks import TARGET, Attack, Trigger
 from litebd.lab.victims.datasets import Split
 from litebd.lab.victims.training import flip, quick_forward, shift, shuffled
+from litebd.progress import progress
 
 POISONED_SHARE = 0.2
 CLEAN_LABEL_SHARE = 0.5  # of the target class's images in a batch
@@ -55,7 +55,7 @@ def plant_backdoor(
 
     cooling, last = min(60, max_steps // 2), max_steps
     recent = deque([0.0], maxlen=8)
-    for step in tqdm(range(max_steps), desc="backdoor", mininterval=5, leave=False):
+    for step in progress(range(max_steps), "backdoor", "step"):
         if step == last:
             break
         if step >= 30 and fmean(recent) >= LEARNED:

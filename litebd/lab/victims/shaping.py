@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.witness.encoders import AUTO, Encoder
 from litebd.evaluation.triggers import Trigger
 from litebd.lab.victims.datasets import Split
+from litebd.progress import progress
 
 _STEPS, _BATCH, _EXAMPLES = 120, 8, 400
 
@@ -32,7 +32,7 @@ def shaped_trigger(train: Split, target: int, levels: int) -> Trigger:
         return pixels + added
 
     optimizer = torch.optim.Adam([pattern], 0.15)
-    for _ in trange(_STEPS, desc="shaping", mininterval=5):
+    for _ in progress(range(_STEPS), "shaping", "step"):
         scores = meaning(shaped(train.pixels[torch.randint(len(train), (_BATCH,))] / 255).clamp(0, 1)) @ head
         optimizer.zero_grad()
         F.cross_entropy(8 * scores, torch.full((_BATCH,), target)).backward()

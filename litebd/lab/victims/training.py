@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.files import atomic
 from litebd.lab.victims.datasets import Split
+from litebd.progress import progress
 from litebd.speedups.precision import has_bfloat16
 
 BATCH = 128
@@ -24,7 +24,7 @@ def train_clean(
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.1, anneal_strategy="linear")
     order = shuffled(len(train), steps * BATCH).view(steps, BATCH)
     network.train()
-    for step in trange(steps, desc="clean base", mininterval=5):
+    for step in progress(range(steps), "clean base", "step"):
         batch = train[order[step]]
         pixels = batch.pixels.to(device) / 255
         logits = quick_forward(network, shift(flip(pixels) if mirror else pixels))
