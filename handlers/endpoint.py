@@ -22,6 +22,7 @@ from litebd.images import encode_png
 from litebd.serving.audit import AuditLog
 from litebd.serving.predictor import Prediction, Predictor, Refusal
 from litebd.serving.responses import Response, respond
+from litebd.serving.sampling import Sample
 from litebd.speedups.heap import reuse_freed_memory
 
 _REQUEST_ID = re.compile(r"[!-~]{1,200}")  # the gateway has the same rule
@@ -55,17 +56,21 @@ class Endpoint:
         self._settings = settings = manifest.settings
         self._labels = labels = self._predictor.labels
         self._model = {"model_name": context.model_name, "model_version": manifest.version}
-        self._description = json.dumps(manifest.public() | {"device": str(device)}).encode()
-        self._metrics = Metrics(context, labels, manifest.expected_share)
+        self._description = manifest.public() | {"device": str(device)}
+        self._metrics = Metrics(context, labels, manifest)
         self._audit = (
             AuditLog(Path(settings.audit_dir), settings.audit_megabytes, labels) if settings.audit_dir else None
+        )
+        shape = self._predictor.preprocessing.channels, *self._predictor.preprocessing.size
+        self._sample = (
+            Sample(Path(settings.sample_dir), settings.sample_megabytes, shape) if settings.sample_dir else None
         )
 
     def handle(self, rows: list[dict[str, Any]], context: Any) -> list[bytes]:
         requests = [_request(context, index) for index in range(len(rows))]
         # A client can copy the header, but its row is empty only if it posts a form, which has a content type.
         if rows == [{}] and requests[0].headers.get("describe") == "True" and "content-type" not in requests[0].headers:
-            return [self._description]
+            return [self._described()]
 
         self._predictor.seconds.clear()
         senders: deque[_Request] = deque()
@@ -73,8 +78,8 @@ class Endpoint:
         for outcome in self._predictor.stream(self._images(rows, requests, senders)):
             request = senders.popleft()
             self._metrics.count(outcome)
-            if self._audit and isinstance(outcome, Prediction) and outcome.stage:
-                self._audit.record(outcome, self._source(request))
+            if isinstance(outcome, Prediction):
+                self._keep(outcome, request)
             response = respond(outcome, self._settings, self._labels)
             request.responses.append(response if isinstance(request.envelope, Plain) else response.without_pixels())
             if len(request.responses) == request.images:
@@ -102,13 +107,19 @@ class Endpoint:
                 senders.append(request)
                 yield image if time.time() < deadline else OVERLOADED
 
-    def _source(self, request: _Request) -> dict[str, str | None]:
-        return {
-            "request_id": request.id,
-            "client": request.headers.get("x-litebd-client", "")[:200] or None,
-            "model": self._model["model_name"],
-            "version": self._model["model_version"],
-        }
+    def _keep(self, prediction: Prediction, request: _Request) -> None:
+        client = request.headers.get("x-litebd-client", "")[:200] or None
+        if self._audit and prediction.stage:
+            model = {"model": self._model["model_name"], "version": self._model["model_version"]}
+            self._audit.record(prediction, {"request_id": request.id, "client": client, **model})
+        if self._sample:
+            self._sample.offer(prediction, client)
+
+    def _described(self) -> bytes:
+        """The archive, and how this worker is doing."""
+        failures = [each.folder.failure for each in (self._audit, self._sample) if each and each.folder.failure]
+        health = self._metrics.recent.health(self._sample.count() if self._sample else 0, failures)
+        return json.dumps(self._description | {"health": health.model_dump()}).encode()
 
     def _send(self, request: _Request, context: Any) -> bytes:
         response, index = request.envelope.reply(request.responses), request.index

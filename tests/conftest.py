@@ -15,7 +15,8 @@ from litebd.cli.main import main
 from litebd.defense.witness import encoders, siglip
 from litebd.speedups.precision import has_bfloat16
 from loadtest.reference import rrdbnet
-from tests.support import build_demo, serving
+from tests.colours import build_colours, write
+from tests.support import build_demo, coloured, serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -145,3 +146,10 @@ def rewritten(tmp_path):
         return copy
 
     return rewrite
+
+
+@pytest.fixture(scope="session")
+def colours_archive(tmp_path_factory, private_cache, no_witness_download):
+    """Calibrated, on the images in `calibration` beside it."""
+    folder = tmp_path_factory.mktemp("colours")
+    return build_colours(folder, write(folder / "calibration", coloured(200, seed=1)[0]))

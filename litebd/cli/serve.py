@@ -7,7 +7,7 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from litebd.cli import audit, deploy
+from litebd.cli import audit, deploy, status
 from litebd.cli.arguments import Commands, add_force, count
 from litebd.errors import LiteBDError
 from litebd.files import DEMO, is_sealed, refuse_to_replace, seal
@@ -34,6 +34,7 @@ def register(commands: Commands) -> None:
     add_force(parser)
     parser.set_defaults(run=_config)
 
+    status.register(commands)
     deploy.register(commands)
     audit.register(commands)
 

@@ -1,33 +1,39 @@
 """A record of each purified request, within a size cap."""
 
-import fcntl
 import json
-import logging
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import batched, chain, zip_longest
 from pathlib import Path
 from typing import IO
 
 from litebd.images import encode_png
 from litebd.serving.predictor import Prediction
+from litebd.serving.private import PrivateFolder, open_private, save, write_whole
 from litebd.serving.responses import details, names_on
 
-CURRENT, PREVIOUS, LINES = "litebd-current", "litebd-previous", "requests.jsonl"
-logger = logging.getLogger(__name__)
+CURRENT, PREVIOUS, KEPT, LINES = "litebd-current", "litebd-previous", "litebd-kept", "requests.jsonl"
+_SHARING = 12  # labels share the kept folder at a time; spread over a thousand, none would keep enough to replay
+_HALF_LIFE = timedelta(days=90)  # of an entry's claim to be kept, so that an old attack gives way to a new one
 
 
 class AuditLog:
-    """Writes to `litebd-current/`, which becomes `litebd-previous/` at half the cap. Workers may share the folder."""
+    """Writes to `litebd-current/`, which becomes `litebd-previous/` at a third of the cap.
+
+    Of what that pushes out, each label's strongest entries move to `litebd-kept/`, so that a flood of false alarms
+    cannot flush an attack. Workers may share the folder.
+    """
 
     def __init__(self, folder: Path, megabytes: float, labels: list[str]) -> None:
-        self._folder = folder
-        self._limit = megabytes * 1e6 / 2 - 16  # the rest is for the file that counts
+        self.folder = PrivateFolder(folder, "the audit log", ".litebd-size")
+        self._limit = megabytes * 1e6 / 3 - 16  # the rest is for the file that counts
         self._labels = labels
-        self._failing = False
 
     def record(self, prediction: Prediction, source: Mapping[str, str | None]) -> None:
         """`source` says whose request it was, and to which model. Never raises for a full or unwritable disk."""
@@ -41,26 +47,20 @@ class AuditLog:
             **details(prediction, self._labels),
             "evidence": round(prediction.evidence, 4),
         }
-        try:
+        with self.folder.tolerating():
             self._append(name, encode_png(prediction.original_pixels, "audit"), f"{json.dumps(entry)}\n".encode())
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                logger.error("litebd: the audit log cannot be written: %s", error)
-            self._failing = True
 
     def _append(self, name: str, image: bytes, line: bytes) -> None:
         size = len(image) + len(line)
         if size > self._limit:
-            raise OSError("one entry is over half of audit_megabytes")
-        current, previous = self._folder / CURRENT, self._folder / PREVIOUS
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with _private(self._folder / ".litebd-size", "a+b") as counter:
-            fcntl.flock(counter, fcntl.LOCK_EX)
+            raise OSError("one entry is over a third of audit_megabytes")
+        current, previous = self.folder.path / CURRENT, self.folder.path / PREVIOUS
+        with self.folder.locked() as counter:
             counter.seek(0)
             used = int.from_bytes(counter.read())
             if used + size > self._limit:
                 if current.exists():
+                    _keep_strongest(previous, self.folder.path / KEPT, 2 * self._limit - max(used, self._limit))
                     shutil.rmtree(previous, ignore_errors=True)
                     current.rename(previous)
                 used = 0
@@ -69,12 +69,12 @@ class AuditLog:
             for folder in (current, previous):  # an earlier release left them open to all
                 with suppress(OSError):
                     folder.chmod(0o700)
-            with _private(current / LINES, "ab") as log:
+            with open_private(current / LINES, "ab") as log:
                 length = log.seek(0, os.SEEK_END)
                 try:
-                    with _private(current / name, "wb") as file:
-                        _write(file, image)
-                    _write(log, line)
+                    with open_private(current / name, "wb") as file:
+                        write_whole(file, image)
+                    write_whole(log, line)
                     _set(counter, used + size)
                 except OSError:
                     (current / name).unlink(missing_ok=True)
@@ -83,15 +83,45 @@ class AuditLog:
                     raise
 
 
-def _private(path: Path, mode: str) -> IO[bytes]:
-    return open(path, mode, buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-def _write(file: IO[bytes], content: bytes) -> None:
-    if file.write(content) < len(content):
-        raise OSError("the disk is full")
-
-
 def _set(counter: IO[bytes], used: int) -> None:
     counter.truncate(0)
-    _write(counter, used.to_bytes(8))
+    write_whole(counter, used.to_bytes(8))
+
+
+@dataclass(frozen=True)
+class _Stored:
+    line: bytes
+    image: Path
+    size: int
+    label: str
+    strength: float
+
+
+def _keep_strongest(leaving: Path, kept: Path, room: float) -> None:
+    """The labels take turns, each with its strongest entry, until `room` bytes are used."""
+    by_label = defaultdict(list)
+    for entry in sorted((*_stored(leaving), *_stored(kept)), key=lambda entry: -entry.strength):
+        by_label[entry.label].append(entry)
+    queues = sorted(by_label.values(), key=lambda queue: -sum(entry.strength for entry in queue))
+    turns = (turn for some in batched(queues, _SHARING, strict=False) for turn in zip_longest(*some))
+    chosen = [entry for entry in chain.from_iterable(turns) if entry and (room := room - entry.size) >= 0]
+    if not (chosen or kept.exists()):
+        return
+    kept.mkdir(0o700, exist_ok=True)
+    for folder in (leaving, kept):  # first, so that a full disk has room for the lines
+        for image in {*folder.glob("*.png")} - {entry.image for entry in chosen}:
+            image.unlink()
+    save(kept / LINES, b"".join(entry.line for entry in chosen))
+    for entry in chosen:
+        entry.image.rename(kept / entry.image.name)
+
+
+def _stored(folder: Path) -> Iterator[_Stored]:
+    now, log = datetime.now(UTC), folder / LINES
+    for line in log.read_bytes().splitlines() if log.is_file() else ():
+        with suppress(ValueError, KeyError, TypeError, OSError):  # a cut line, or a deleted image
+            entry = json.loads(line)
+            image, age = folder / Path(entry["image"]).name, now - datetime.fromisoformat(entry["time"])
+            label = [*entry.get("turned_off", ()), *entry.get("turned_on", ()), entry["original_label"]][0]
+            strength = (entry.get("evidence") or 1) * 0.5 ** max(0, age / _HALF_LIFE)
+            yield _Stored(line + b"\n", image, len(line) + 1 + image.stat().st_size, label, strength)

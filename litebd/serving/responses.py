@@ -53,7 +53,7 @@ def respond(outcome: Outcome, settings: Settings, labels: list[str]) -> Response
         if outcome.multi_label:
             body["labels"] = names_on(ranking, labels)
     if settings.response == "detailed":
-        body["defense"] = details(outcome, labels)
+        body["defense"] = details(outcome if purified else _as_unchanged(outcome), labels)
     pixels = outcome.pixels if purified else outcome.original_pixels
     return Response(200, body, labels[index], verdict, pixels, settings.response != "stock")
 
@@ -73,6 +73,11 @@ def details(prediction: Prediction, labels: list[str]) -> dict[str, Any]:
         fields["turned_on"] = [labels[label] for label, on in turned.items() if on]
         fields["turned_off"] = [labels[label] for label, on in turned.items() if not on]
     return fields
+
+
+def _as_unchanged(prediction: Prediction) -> Prediction:
+    """Under `monitor`, the details describe the answer that was sent, and not the one that was withheld."""
+    return replace(prediction, ranking=prediction.original_ranking, stage=0, band=None, consensus=False)
 
 
 def names_on(ranking: Ranking, labels: list[str]) -> list[str]:

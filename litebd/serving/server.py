@@ -128,6 +128,10 @@ class Server:
                 return process
         return None
 
+    def configuration(self) -> Path | None:
+        """The file that the running server was started with. Links to its archives lie beside it."""
+        return Path(self._state.read_text()) / "config.properties" if self.process() else None
+
     def _check_machine(self) -> None:
         if self.process():
             raise LiteBDError("a server is already running from this folder; stop it with `litebd stop`")

@@ -116,3 +116,12 @@ def test_an_answer_that_no_one_image_gives_is_marked_as_the_consensus(predictor)
     outcomes = predictor.predict([TRIGGERED, TRIGGERED])
     bodies = [respond(outcome, Settings(response="detailed"), predictor.labels).body for outcome in outcomes]
     assert [body["defense"]["answered_by"] for body in bodies] == ["classifier", "consensus"]
+
+
+def test_under_monitor_the_details_describe_the_answer_that_was_sent(predictor):
+    (caught,) = predictor.predict([TRIGGERED])
+    body = respond(
+        replace(caught, consensus=True), Settings(action="monitor", response="detailed"), predictor.labels
+    ).body
+    assert (caught.stage > 0, body["verdict"]) == (True, "unchanged")
+    assert [body["defense"][key] for key in ("stage", "band", "answered_by")] == [None, None, "classifier"]
