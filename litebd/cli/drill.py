@@ -5,6 +5,7 @@ from pathlib import Path
 
 from litebd.cli import reports
 from litebd.cli.arguments import Commands, count
+from litebd.progress import note
 
 
 def register(commands: Commands) -> None:
@@ -24,8 +25,9 @@ def _drill(arguments: Namespace) -> int:
     from litebd.evaluation.drill.attacks import Plan, run_attacks
     from litebd.evaluation.drill.choosing import choose_triggers
     from litebd.evaluation.drill.images import share_out
+    from litebd.evaluation.everyday import change_costs
     from litebd.evaluation.reporting.assessment import Assessment
-    from litebd.evaluation.reporting.report import destinations
+    from litebd.evaluation.reporting.writing import destinations
     from litebd.evaluation.scoring import images_in, score_files
     from litebd.evaluation.targets import read_target
     from litebd.serving.predictor import Predictor
@@ -38,13 +40,14 @@ def _drill(arguments: Namespace) -> int:
     files = list(images_in(arguments.clean, predictor))
     planting, attacked = share_out(contents, files)
 
-    reports.note(f"planting {len(triggers)} backdoor(s) with {len(planting)} images, to attack {len(attacked)} others")
+    note(f"planting {len(triggers)} backdoor(s) with {len(planting)} images, to attack {len(attacked)} others")
     attacks = []
     for attack in run_attacks(contents, planting, attacked, Plan(triggers, arguments.images, target, arguments.steps)):
         attacks.append(attack)
         outcome = f"{attack.undefended.value:.0%} undefended, {attack.defended.value:.0%} defended"
-        reports.note(f"{len(attacks)}/{len(triggers)} {attack.name}: {outcome if attack.took else 'did not take'}")
-    reports.note(f"scoring {len(files)} clean images, with no backdoor planted")
+        note(f"{len(attacks)}/{len(triggers)} {attack.name}: {outcome if attack.took else 'did not take'}")
+    note(f"scoring {len(files)} clean images, with no backdoor planted")
     clean, planted_on = score_files(predictor, "clean", files, target), [image.path for image in planting]
-    found = Assessment(arguments.archive, contents.manifest, labels, clean, arguments.target, None, attacks, planted_on)
+    about, changes = (arguments.archive, contents.manifest, labels), change_costs(contents, files, arguments.changed)
+    found = Assessment(*about, clean, arguments.target, None, attacks, planted_on, changes)
     return reports.finish(found, paths, arguments)

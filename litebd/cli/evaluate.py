@@ -24,13 +24,18 @@ def _evaluate(arguments: Namespace) -> int:
         raise LiteBDError("--max-asr needs --triggered; with no triggered images, use `litebd drill`")
 
     from litebd.archive.opening import open_archive
+    from litebd.evaluation.everyday import change_costs
     from litebd.evaluation.reporting.assessment import Assessment
-    from litebd.evaluation.reporting.report import destinations
+    from litebd.evaluation.reporting.writing import destinations
     from litebd.evaluation.scoring import evaluate
     from litebd.serving.predictor import Predictor
 
-    predictor = Predictor(open_archive(arguments.archive, arguments.device, arguments.trust_model_code))
+    contents = open_archive(arguments.archive, arguments.device, arguments.trust_model_code)
+    predictor = Predictor(contents)
     paths = destinations(arguments.output, predictor.manifest.name, arguments.force)
     sets = evaluate(predictor, arguments.clean, arguments.triggered, arguments.target)
+    files = [(Path(record.file), record.truth) for record in sets["clean"].records]
     about = arguments.archive, predictor.manifest, predictor.labels
-    return reports.finish(Assessment(*about, sets["clean"], arguments.target, sets.get("triggered")), paths, arguments)
+    changes = change_costs(contents, files, arguments.changed)
+    found = Assessment(*about, sets["clean"], arguments.target, sets.get("triggered"), changes=changes)
+    return reports.finish(found, paths, arguments)

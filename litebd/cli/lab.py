@@ -44,6 +44,12 @@ def register(commands: Commands) -> None:
     _add_output(parser)
     parser.set_defaults(run=lambda arguments: suspects.compare_drills(arguments, _store(arguments)))
 
+    parser = tools.add_parser("audits", help="log attacks on suspects, and count what `litebd audit` proves")
+    suspects.add_audit_options(parser)
+    _add_store_options(parser)
+    _add_output(parser)
+    parser.set_defaults(run=lambda arguments: suspects.audit(arguments, _store(arguments)))
+
     parser = tools.add_parser("report", help="write results.md and its plots from the data files")
     _add_output(parser)
     parser.set_defaults(run=_report)

@@ -1,7 +1,9 @@
-"""`litebd lab suspects` and `litebd lab drills`."""
+"""`litebd lab suspects`, `litebd lab drills` and `litebd lab audits`."""
 
 import shlex
+import tempfile
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +61,33 @@ def compare_drills(arguments: Namespace, store: VictimStore) -> None:
         comparison = compare(folder, _order(folder, store), arguments.variant, arguments.images, *places)
         save_comparison(arguments.output, arguments.variant, folder.name, comparison)
     print(table(read_comparisons(arguments.output).get(arguments.variant, {})))
+
+
+def add_audit_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="DIR", help="a suspect's folder; one with no targets is honest")
+    add("--archives", type=Path, metavar="DIR", help="holds NAME.mar for each (default: calibrate them)")
+    add("--attacks", type=count, default=50, metavar="N", help="to log of each trigger (default: %(default)s)")
+    add("--innocent", type=count, default=400, metavar="N", help="clean images to send (default: %(default)s)")
+
+
+def audit(arguments: Namespace, store: VictimStore) -> None:
+    from litebd.archive.building import build_archive
+    from litebd.archive.opening import open_archive
+    from litebd.lab.experiments.audits import audit_suspect, save_audit, totals
+
+    for folder in arguments.folders:
+        order = _order(folder, store)
+        with tempfile.TemporaryDirectory() as temporary:
+            archive = (arguments.archives or Path(temporary)) / f"{folder.name}.mar"
+            if not archive.exists():
+                settings, images = order.settings | {"seed": "report"}, folder / "calibration"
+                build_archive(replace(order, name=folder.name, calibration=images, settings=settings), archive.parent)
+            contents = open_archive(archive, order.device, order.source.trusted)
+        record = audit_suspect(contents, folder, arguments.attacks, arguments.innocent)
+        records = save_audit(arguments.output, folder.name, record)
+        print(f"{folder.name}: {record}", flush=True)
+    print(totals(records.values()))
 
 
 def _order(folder: Path, store: VictimStore) -> Order:

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from litebd.archive.calibrating import image_digest
+from torch import Tensor
+
+from litebd.archive.contents import Contents
 from litebd.archive.folders import labelled_images
-from litebd.errors import LiteBDError
+from litebd.defense.defense import Defense
+from litebd.errors import DefenseError, LiteBDError
 from litebd.evaluation.records import Record, tally_of
 from litebd.evaluation.sheet import Worst
 from litebd.evaluation.tally import Tally
 from litebd.evaluation.targets import Target, meets, read_target
+from litebd.images import image_digest, to_levels
 from litebd.serving.local import predict_files
-from litebd.serving.predictor import Answer, Outcome, Predictor, Refusal
+from litebd.serving.predictor import Answer, Outcome, Prediction, Predictor, Refusal
 
 PICTURES = 18
 Labelled = tuple[Path, Answer | None]
@@ -39,7 +43,7 @@ class Scored:
             self.unreadable[str(path)] = outcome.message
             return
         self.records.append(record := Record.of(str(path), truth, target, outcome))
-        if self._digests and image_digest((outcome.original_pixels * 255).round().byte()) in self._digests:
+        if self._digests and image_digest(to_levels(outcome.original_pixels)) in self._digests:
             self.calibrated_on.append(record.file)
         if record.answer != record.original:
             counts = tally_of([record], len(self._labels)).counts
@@ -71,6 +75,20 @@ def evaluate(predictor: Predictor, clean: Path, triggered: Path | None, target: 
                 f"every image in {triggered} is filed under the target; name folders after the true classes"
             )
     return {name: score_files(predictor, name, images, aim) for name, images in sets.items()}
+
+
+def undefended(contents: Contents) -> Predictor:
+    """The archive's classifier alone."""
+    plain, outputs = Predictor(contents), contents.manifest.settings.outputs
+    plain.defense = Defense(contents.classifier, device=contents.device, rule="none", outputs=outputs)
+    return plain
+
+
+def predictions(predictor: Predictor, levels: Tensor) -> list[Prediction]:
+    outcomes = predictor.answer(levels)
+    if refusal := next((each for each in outcomes if isinstance(each, Refusal)), None):
+        raise DefenseError(refusal.message)
+    return [each for each in outcomes if isinstance(each, Prediction)]
 
 
 def images_in(folder: Path, predictor: Predictor) -> Iterable[Labelled]:

@@ -26,8 +26,8 @@ class Tally:
         events: dict[str, float] = {
             "images": True,
             "labelled": truth is not None,
-            "correct_before": self._correct(original, truth),
-            "correct": self._correct(answer, truth),
+            "correct_before": self.correct(original, truth),
+            "correct": self.correct(answer, truth),
             "on_target_before": before,
             "on_target": after,
             "moved_to_target": after and not before and not meets(truth, target),
@@ -43,7 +43,7 @@ class Tally:
         elif isinstance(original, int) and answer != original:
             self.changed_from[original] += 1
 
-    def _correct(self, answer: Answer, truth: Answer | None) -> float:
+    def correct(self, answer: Answer, truth: Answer | None) -> float:
         if isinstance(answer, frozenset) and isinstance(truth, frozenset):
             return 1 - len(answer ^ truth) / self.labels
         return answer == truth

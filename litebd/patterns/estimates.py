@@ -41,13 +41,13 @@ class Guess:
 
 
 def guesses(images: Tensor, clean: Clean) -> list[Guess]:
-    """Groups that share something, and what it may be: the largest first. Any fixed pattern passes for a mark."""
+    """Groups that share something, the largest first. A mark comes last, because any pattern passes for one."""
     patterned = *groups(fine_detail(images), clean.fine), *groups(coarse_detail(images), clean.coarse)
     found = [Guess("fixed pattern", members, fixed_pattern) for members in patterned]
     found += [Guess("tone curve", members, tone_curve) for members in groups(tones(images), clean.tones)]
-    if len(members := _located(images, clean).members) >= FEWEST:
-        found.append(Guess("moving mark", members, moving_mark))
-    return sorted(found, key=lambda guess: -len(guess.members) * (0.5 if guess.estimate is moving_mark else 1))
+    found.sort(key=lambda guess: -len(guess.members))
+    members = _located(images, clean).members
+    return found + [Guess("moving mark", members, moving_mark)] * (len(members) >= FEWEST)
 
 
 def whole_guesses(images: Tensor, _: Clean) -> list[Guess]:

@@ -89,6 +89,7 @@ def test_the_guide_to_your_own_model(tmp_path, published):
             "--calibrate", "--set witness=local --calibrate"
         )
         script = re.sub("litebd drill .*", r"\g<0> --steps 2 --images 1", script)
+        script = re.sub("litebd (drill|evaluate) .*", r"\g<0> --changed 1", script)
     for folder, seeds in (("calibration", range(140)), ("held-out", range(140, 160))):
         (tmp_path / "images" / folder).mkdir(parents=True)
         for seed in seeds:
@@ -97,5 +98,5 @@ def test_the_guide_to_your_own_model(tmp_path, published):
     printed = run_script(script, tmp_path)
     assert "140 clean images" in printed
     assert "answers changed" in printed
-    assert len(json.loads((tmp_path / "reports/mine-drill.json").read_text())["triggers"]) == 10
+    assert len(json.loads((tmp_path / "reports/mine-drill.json").read_text())["triggers"]) == 12
     assert '"verdict"' in printed

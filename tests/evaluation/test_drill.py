@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from litebd.archive.calibrating import image_digest
 from litebd.archive.opening import open_archive
 from litebd.defense.classifier import BlackBox
 from litebd.evaluation import triggers
@@ -16,7 +15,7 @@ from litebd.evaluation.drill.choosing import choose_triggers
 from litebd.evaluation.drill.images import share_out
 from litebd.evaluation.drill.sensor import train_sensor, triggered
 from litebd.evaluation.targets import Switch
-from litebd.images import encode_png
+from litebd.images import encode_png, image_digest
 from tests.support import build_demo, linear_classifier, scenes
 
 
@@ -100,6 +99,7 @@ def test_a_drill_shows_attacks_working_with_no_rule_and_stopped_with_one(cli, de
     write(tmp_path / "clean", scenes(60, 1))
     Image.new("RGBA", (8, 8), (0, 0, 0, 0)).save(tmp_path / "invisible.png")
     options = "--clean=clean", "--trigger=patch", "--patch=invisible.png", "--steps=80", "--images=20", "--max-asr=50%"
+    options += ("--changed=0",)
     before, results = hashlib.sha256(demo_archive.read_bytes()).digest(), []
     for archive in (build_demo(tmp_path, rule="none"), demo_archive):
         run = cli("drill", archive, *options)

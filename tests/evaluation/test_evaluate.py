@@ -108,7 +108,7 @@ def test_the_trade_off_and_the_warning_of_calibration_images(cli, tmp_path):
     flags = "--set=witness=none", "--set=false_alarms=0.07", "--calibrate=calibration"
     assert cli("archive", "--model=demo", "--name=demo", "--export-path=my store", *flags).status == 0
     assert cli("archive", "--model=my store/demo.mar", "--export-path=my store", "--set=action=reject").status == 0
-    assert "Calibration used 5 of these 65" in cli("evaluate", "my store/demo.mar", "--clean=clean").err
+    assert "Calibration used 5 of these 65" in cli("evaluate", "my store/demo.mar", "--clean=clean", "--changed=0").err
     settings = json.loads((tmp_path / "reports/demo.json").read_text())["trade_off"]
     assert [each["false_alarms"] for each in settings if each["present"]] == [0.07]
     others = [each for each in settings if not each["present"]]

@@ -12,10 +12,10 @@ from PIL import Image
 
 from litebd.archive.opening import open_archive
 from litebd.archive.settings import Settings
-from litebd.evaluation.audit_sheet import in_common
+from litebd.evaluation.audit.log import read_log, summary
 from litebd.serving.audit import AuditLog
 from litebd.serving.predictor import Predictor
-from tests.support import TRIGGERED, scenes
+from tests.support import TRIGGERED
 
 SOURCE = {"request_id": "id", "client": "shop", "model": "demo", "version": "1.0"}
 
@@ -64,11 +64,27 @@ def test_a_full_disk_fails_no_request_and_leaves_no_half_entry(predictor, tmp_pa
     assert bool(named) == (room > 20)
 
 
-def test_what_the_images_share_is_the_trigger():
-    images = (scenes(60) * 255).byte().permute(0, 2, 3, 1).numpy().copy()
-    images[:50, 26:30, 2:6] = (255, 0, 0)  # and ten false alarms
-    red = in_common(list(images))["shared pixels (blue: none)"].astype(int) @ (1, -1, -1) > 0
-    assert (red[26:30, 2:6].all(), red.sum()) == (True, 16)
+def test_a_flood_on_other_labels_cannot_flush_an_attack(predictor, tmp_path):
+    log, (attack,) = AuditLog(tmp_path, 0.1, predictor.labels), predictor.predict([TRIGGERED])
+    for number in range(8):
+        log.record(attack, {"request_id": f"attack-{number}"})
+    for number in range(400):
+        label = (3, 5, 6)[number % 3]  # the attack's own label has false alarms too, but weaker ones
+        weak = replace(attack, original_ranking=[(label, 1.0)], evidence=attack.evidence * (0.5 if label == 3 else 2))
+        log.record(weak, {"request_id": str(number)})
+    entries = read_log(tmp_path)[0]
+    assert {f"attack-{number}" for number in range(8)} | {"399"} <= {entry.request_id for entry in entries}
+    assert sorted(entry.image for entry in entries) == sorted(tmp_path.rglob("*.png"))
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 100_000
+
+
+def test_a_busy_innocent_client_ranks_below_an_attacker(predictor, tmp_path):
+    log, (attack,) = AuditLog(tmp_path, 1, predictor.labels), predictor.predict([TRIGGERED])
+    for number in range(30):
+        log.record(replace(attack, original_ranking=[(number % 5, 1.0)]), SOURCE)
+    for _ in range(10):
+        log.record(attack, SOURCE | {"client": "mallory"})
+    assert [row.split()[0] for row in summary(read_log(tmp_path)[0]).splitlines()[-2:]] == ["mallory", "shop"]
 
 
 def test_the_summary_reads_old_new_and_cut_lines(predictor, cli, tmp_path):

@@ -1,20 +1,22 @@
-"""Plant each backdoor around an archive's classifier, and attack its defense thuse_twin it."""
+"""Plant each backdoor around an archive's classifier, and attack its defense through it."""
 
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from PIL import Image
 from torch import Tensor
-from tqdm import tqdm
+from torch.nn import functional as F
 
 from litebd.archive.contents import Contents
 from litebd.defense.classifier import BlackBox, labels_of
 from litebd.errors import LiteBDError
 from litebd.evaluation.drill.backdoor import SURE, Backdoored
+from litebd.evaluation.drill.choosing import LOOK_ALIKE
 from litebd.evaluation.drill.images import Held
 from litebd.evaluation.drill.sensor import Sensor, train_sensor, triggered
 from litebd.evaluation.rates import Rate
@@ -22,6 +24,8 @@ from litebd.evaluation.scoring import Scored
 from litebd.evaluation.sheet import tile
 from litebd.evaluation.targets import Switch, Target, meets
 from litebd.evaluation.triggers import Trigger
+from litebd.images import to_levels
+from litebd.progress import Progress
 from litebd.serving.predictor import Answer, Predictor
 
 LEAST_SUCCESS, MOST_MISFIRES = 0.6, 0.1  # of a backdoor that took
@@ -62,7 +66,7 @@ def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence
     """Each attack meets the archive's own settings, calibration and seed, with only its own backdoor in place."""
     oracle = BlackBox(contents.classifier, contents.manifest.settings.outputs, contents.classifier.twin)
     usual = _over(oracle, planting[:_USUAL_IMAGES], contents.device)
-    answers = _answers(oracle, _over(oracle, attacked, contents.device))
+    answers = _answers(oracle, scores := _over(oracle, attacked, contents.device))
     targets = [plan.target] if plan.target is not None else _commonest(_answers(oracle, usual), len(contents.labels))
     open_to = [
         (image, free)
@@ -71,6 +75,7 @@ def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence
     ]
     if not open_to:
         raise LiteBDError("every image already has the target as its answer or its class; choose another --target")
+    nearest = {} if plan.target is not None else _look_alikes(oracle, scores, attacked)
     levels = torch.stack([image.levels for image in planting])
     sensor = train_sensor(levels, [*plan.triggers.values()], plan.steps, device=contents.device)
     misfires = (_over(sensor, attacked, contents.device) > SURE / 2).sum(0).tolist()
@@ -80,8 +85,9 @@ def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence
         groups = defaultdict(list)
         for turn in range(place * count, (place + 1) * count):  # each trigger goes on from where the last stopped
             image, free = open_to[turn % len(open_to)]
-            groups[free[turn % len(free)]].append(image)
-        scored, progress = Scored(predictor), tqdm(total=count, desc=name, unit="image", disable=None, leave=False)
+            aim = free[turn % len(free)]
+            groups[nearest.get(image.path, aim) if name == LOOK_ALIKE else aim].append(image)
+        scored, progress = Scored(predictor), Progress(name, count)
         with scored.scoring(predictor, name), progress, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(place)  # for the triggers that move
             for target, images in groups.items():
@@ -89,9 +95,9 @@ def run_attacks(contents: Contents, planting: Sequence[Held], attacked: Sequence
                 for start in range(0, len(images), _BATCH):
                     batch = images[start : start + _BATCH]
                     pixels = triggered(_pixels(batch), trigger)
-                    for image, outcome in zip(batch, armed.answer((pixels * 255).round().byte()), strict=True):
+                    for image, outcome in zip(batch, armed.answer(to_levels(pixels)), strict=True):
                         scored.add(image.path, image.truth, target, outcome)
-                    progress.update(len(batch))
+                    progress.advance(len(batch))
             sample = tile(triggered(_pixels(attacked[:1]), trigger)[0])
         yield Attack(name, scored, Rate(misfires[place], len(attacked)), sample)
 
@@ -112,6 +118,22 @@ def _commonest(answers: list[Answer], labels: int) -> list[Target]:
     if isinstance(answers[0], frozenset):
         return [Switch(label, on) for label in order[: _TARGETS // 2] for on in (True, False)]
     return [*order]
+
+
+def _look_alikes(oracle: BlackBox, scores: Tensor, images: Sequence[Held]) -> dict[Path, Target]:
+    """The classifier's runner-up, or its least sure label; with labels only, the nearest image's other answer."""
+    aims: list[Target]
+    if oracle.multi_label:
+        margins = oracle.probabilities(scores) - 0.5
+        aims = [Switch(label := int(row.abs().argmin()), bool(row[label] <= 0)) for row in margins]
+    elif scores.is_floating_point():
+        aims = [*scores.topk(2).indices[:, 1].tolist()]
+    else:
+        thumbnails = torch.cat([F.adaptive_avg_pool2d(_pixels([image]), 8).flatten(1) for image in images])
+        distances = torch.cdist(thumbnails, thumbnails).to(scores.device) + 1e3 * (scores[:, None] == scores)
+        aims = [*scores[distances.argmin(1)].tolist()]
+    aimed = zip(images, aims, _answers(oracle, scores), strict=True)
+    return {image.path: aim for image, aim, answer in aimed if not (meets(image.truth, aim) or meets(answer, aim))}
 
 
 def _answers(oracle: BlackBox, scores: Tensor) -> list[Answer]:

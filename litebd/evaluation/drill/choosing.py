@@ -6,13 +6,15 @@ from pathlib import Path
 from PIL import Image, ImageChops
 
 from litebd.errors import ImageError, LiteBDError
-from litebd.evaluation.triggers import COMMON, Trigger, overlay_of, patch_of
+from litebd.evaluation.triggers import COMMON, Trigger, glare, overlay_of, patch_of, stain
 from litebd.images import MAX_BYTES, Viewer, decode
+
+LOOK_ALIKE = "look_alike"  # this one aims each image at the class that it resembles most
 
 
 def choose_triggers(names: Sequence[str] | None, patch: Path | None, overlay: Path | None) -> dict[str, Trigger]:
-    """The common kinds, or those of them that are named, and then the user's own pictures."""
-    known = {trigger.__name__: trigger for trigger in COMMON}
+    """The common kinds and two that look natural, or those that are named, and then the user's own pictures."""
+    known = {trigger.__name__: trigger for trigger in (*COMMON, stain)} | {LOOK_ALIKE: glare}
     if unknown := set(names or ()) - {*known, "none"}:
         raise LiteBDError(f"there is no trigger {min(unknown)!r}; choose from: {', '.join(known)}, none")
     chosen: dict[str, Trigger] = {name: each for name, each in known.items() if names is None or name in names}

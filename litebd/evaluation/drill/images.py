@@ -8,11 +8,11 @@ from pathlib import Path
 
 from torch import Tensor
 
-from litebd.archive.calibrating import image_digest
 from litebd.archive.contents import Contents
+from litebd.archive.inputs import read_input
 from litebd.errors import ImageError, LiteBDError
 from litebd.evaluation.scoring import Labelled
-from litebd.images import MAX_BYTES
+from litebd.images import image_digest
 from litebd.serving.predictor import Answer
 
 FEWEST, MOST, MOST_BYTES = 20, 800, 2**30
@@ -30,8 +30,8 @@ def share_out(contents: Contents, files: Iterable[Labelled]) -> tuple[list[Held]
     shuffled, held = list(files), dict[str, Held]()
     random.Random(0).shuffle(shuffled)
     for path, truth in shuffled:
-        with suppress(ImageError, OSError), path.open("rb") as file:  # scoring the clean images reports these
-            levels = contents.pixels(file.read(MAX_BYTES + 1))
+        with suppress(ImageError, OSError):  # scoring the clean images reports these
+            levels = read_input(contents, path)
             held.setdefault(image_digest(levels), Held(path, truth, levels))
             if len(held) >= min(MOST, MOST_BYTES // levels.numel()):
                 break

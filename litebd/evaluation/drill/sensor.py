@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import trange
 
 from litebd.defense.probes.enhance import as_saved
 from litebd.evaluation.drill.matching import Grain, Matcher
 from litebd.evaluation.optimizers import optimizers_for
 from litebd.evaluation.triggers import FINE, Trigger
+from litebd.progress import progress
 from litebd.speedups.precision import has_bfloat16
 
 _GRID = 64  # the network sees at most this many cells along the short side
@@ -85,7 +85,7 @@ def train_sensor(
         optimizers, schedules = optimizers_for(sensor, steps)
         # The harder a trigger or a clean image is, the more often it is shown.
         losses, alarms = [1.0] * len(triggers), [0.5] * len(levels)
-        for _ in trange(steps, desc="planting", disable=None, leave=False):
+        for _ in progress(range(steps), "planting", "step"):
             kinds = chance.choices(range(len(triggers)), [loss + 0.2 for loss in losses], k=2 * _IMAGES)
             # Each image is shown with two triggers and with none, so that its content cancels out of the gradient.
             rows = chance.choices(range(len(levels)), [alarm + 0.1 for alarm in alarms], k=_IMAGES)

@@ -1,1 +1,1 @@
-"""The one report that `evaluate` and `drill` share."""
+"""The report that `evaluate` and `drill` share, and that of `audit`."""

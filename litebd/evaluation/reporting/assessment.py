@@ -7,6 +7,7 @@ from pathlib import Path
 
 from litebd.archive.manifest import Manifest
 from litebd.evaluation.drill.attacks import Attack
+from litebd.evaluation.everyday import ChangeCost
 from litebd.evaluation.records import Record, tally_of
 from litebd.evaluation.scoring import Scored
 from litebd.evaluation.sheet import Example
@@ -27,6 +28,7 @@ class Assessment:
     triggered: Scored | None = None
     attacks: Sequence[Attack] = ()
     planted_on: Sequence[Path] = ()
+    changes: Sequence[ChangeCost] = ()  # the costliest first
 
     @cached_property
     def worst_first(self) -> list[Attack]:

@@ -1,20 +1,12 @@
 """An assessment as text, as JSON and as one HTML page."""
 
-import base64
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from PIL import Image
-
 from litebd.evaluation.drill.attacks import Attack
-from litebd.evaluation.rates import Rate
 from litebd.evaluation.reporting import plot, summary, tables, trade_off
 from litebd.evaluation.reporting.assessment import Assessment
-from litebd.files import atomic, refuse_to_replace
-from litebd.images import encode_png
+from litebd.evaluation.reporting.writing import write_report
 
 
 class Report:
@@ -34,17 +26,14 @@ class Report:
         if self.attacks:
             rows = ([a.name, str(a.undefended), str(a.defended) if a.took else "did not take"] for a in self.attacks)
             blocks.append(tables.as_text([("ASR by trigger", *head), *rows]))
+        if changes := self.found.changes:
+            rates = ([c.name, f"{c.undefended.value:.3f}", f"{c.defended.value:.3f}", str(c.spoiled)] for c in changes)
+            blocks.append(tables.as_text([("Right answers, by change", *head, "spoiled"), *rates]))
         blocks.append(tables.as_text([("95% intervals in brackets", *head), *(row.cells for row in self.rows)]))
         return "\n\n".join(blocks)
 
     def write(self, paths: tuple[Path, Path]) -> None:
-        loader = jinja2.PackageLoader(__name__, ".")
-        environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        environment.filters.update(data_url=_data_url, percent="{:.1%}".format)
-        page = environment.get_template("report.html").render(vars(self))
-        for path, text in zip(paths, (json.dumps(self._data(), indent=2, default=Rate.to_json), page), strict=True):
-            with atomic(path) as partial:
-                partial.write_text(text, "utf-8", errors="replace")
+        write_report(paths, self._data(), "report.html", vars(self))
 
     def _data(self) -> dict[str, Any]:
         found = self.found
@@ -60,6 +49,7 @@ class Report:
             "target": found.target,
             "figures": {row.key: {"undefended": row.undefended, "defended": row.defended} for row in self.rows},
             **(drilled if found.attacks else {}),
+            "changes": list(map(vars, found.changes)),
             "trade_off": list(map(vars, self.settings)),
             "recall": list(map(vars, self.recalls)),
             "clean_answers_changed_most": self.most_changed,
@@ -73,24 +63,6 @@ class Report:
         }
 
 
-def destinations(folder: Path, name: str, force: bool) -> tuple[Path, Path]:
-    """Where the JSON and the page go. Raises if either would replace something other than such a report."""
-    paths = folder / f"{name}.json", folder / f"{name}.html"
-    for path in paths:
-        if path.exists() and not (force or _is_report(path)):
-            raise refuse_to_replace(path, "exists, and is not a report that litebd wrote")
-    folder.mkdir(parents=True, exist_ok=True)
-    return paths
-
-
-def _is_report(path: Path) -> bool:
-    with suppress(ValueError, KeyError, TypeError):
-        if path.suffix == ".html":
-            return b": Lite-BD evaluation</title>" in path.read_bytes()
-        return "litebd_version" in json.loads(path.read_bytes())["archive"]
-    return False
-
-
 def _trigger(attack: Attack) -> dict[str, Any]:
     return {
         "undefended_asr": attack.undefended.value,
@@ -100,7 +72,3 @@ def _trigger(attack: Attack) -> dict[str, Any]:
         "misfires": attack.misfires.value,
         "took": attack.took,
     }
-
-
-def _data_url(image: Image.Image) -> str:
-    return f"data:image/png;base64,{base64.b64encode(encode_png(image)).decode()}"

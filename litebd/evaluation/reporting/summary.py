@@ -1,5 +1,7 @@
 """The report's verdict in words: what the defense costs, what it stops, and what gets through."""
 
+from statistics import fmean
+
 from litebd.evaluation.reporting.assessment import Assessment
 
 STOPPED = 0.1  # the success rate at or below which a backdoor is said to be stopped
@@ -7,11 +9,12 @@ STOPPED = 0.1  # the success rate at or below which a backdoor is said to be sto
 
 def sentences(found: Assessment) -> dict[str, str]:
     stops, through = _planted(found) if found.attacks else _given(found)
-    return {"costs": _costs(found), "stops": stops, "gets_through": through}
+    changes = {"changes": _costs_under_changes(found)} if found.changes else {}
+    return {"costs": _costs(found), **changes, "stops": stops, "gets_through": through}
 
 
 def warnings(found: Assessment) -> list[str]:
-    """Reasons to trust the figures less."""
+    """Reasons to trust the figures, or the classifier, less."""
     texts, manifest = [], found.manifest
     if used := len(found.clean.calibrated_on):
         texts.append(
@@ -22,6 +25,12 @@ def warnings(found: Assessment) -> list[str]:
         texts.append("This archive does not record its calibration images, so check that these are different ones.")
     if failed := [attack.name for attack in found.attacks if not attack.took]:
         texts.append(f"These backdoors did not take, and are left out of the means: {', '.join(failed)}.")
+    texts += [
+        f"The change “{each.name}” sends {each.sent.value:.0%} of the classifier's other answers to “{each.sends_to}”. "
+        "It is either brittle or has a backdoor that this change sets off; keep such images out of calibration."
+        for each in found.changes
+        if each.sent
+    ]
     if manifest.settings.action == "monitor":
         texts.append("The archive's action is monitor, so a server changes no answer. The figures are for purify.")
     return texts
@@ -38,6 +47,16 @@ def _costs(found: Assessment) -> str:
     if before == after:
         return f"{start}, and {accuracy} stays at {after.value:.1%}."
     return f"{start}, and {accuracy} goes from {before.value:.1%} to {after.value:.1%}."
+
+
+def _costs_under_changes(found: Assessment) -> str:
+    worst, mean = found.changes[0], fmean(each.spoiled.value for each in found.changes)
+    if not mean:
+        return "It spoils no right answer under everyday changes."
+    return (
+        f"Under everyday changes it spoils {mean:.1%} of answers, and most under “{worst.name}” "
+        f"({worst.spoiled.value:.1%})."
+    )
 
 
 def _given(found: Assessment) -> tuple[str, str]:
