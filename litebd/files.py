@@ -1,10 +1,12 @@
 """Where the project's files are, and how they are written."""
 
+import fcntl
 import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from litebd.errors import LiteBDError
@@ -12,6 +14,7 @@ from litebd.errors import LiteBDError
 PACKAGE = Path(__file__).parent
 ASSETS = PACKAGE / "assets"
 DEMO = ASSETS / "demo"
+_PARTIAL = ".partial-"
 
 
 def serving_file(name: str) -> Path:
@@ -25,13 +28,35 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which replaces `path` only if the block succeeds."""
+def atomic(path: Path, around: Callable[[Path], AbstractContextManager[object]] = nullcontext) -> Iterator[Path]:
+    """Yield a path to write, which replaces `path` only if the block succeeds, and within `around` of that path."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        partial = Path(folder) / path.name
-        yield partial
-        partial.replace(path)
+    while True:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=_PARTIAL) as folder, ExitStack() as held:
+            with suppress(FileNotFoundError):
+                held.enter_context(locked(Path(folder)))
+            if Path(folder).exists():  # or else `remove_abandoned` came just before the lock
+                yield (partial := Path(folder) / path.name)
+                with around(partial):
+                    partial.replace(path)
+                return
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Delete what killed processes left of `atomic`. A living one holds its folder's lock."""
+    for folder in parent.glob(f"{_PARTIAL}*/"):
+        with suppress(OSError), locked(folder, fcntl.LOCK_NB):
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def refuse_to_replace(path: Path, reason: str) -> LiteBDError:

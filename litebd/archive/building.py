@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,12 +27,13 @@ from litebd.archive.manifest import (
     stored_files,
 )
 from litebd.archive.naming import with_name_witness, with_uncalibrated_policy
-from litebd.archive.opening import choose_device, trust_marker, unpack
+from litebd.archive.opening import choose_device, open_archive, trust_marker, unpack
 from litebd.archive.packing import pack
 from litebd.archive.protection import check_upscaler_is_safe
 from litebd.archive.reading import is_defended, read_manifest
-from litebd.archive.replacing import check_nothing_is_lost, existing_manifest
+from litebd.archive.replacing import Destination
 from litebd.archive.revising import Revision
+from litebd.archive.screening import refuse_audited, screened
 from litebd.archive.settings import Settings
 from litebd.defense.calibration import Calibration, check_enough
 from litebd.defense.policies import shipped
@@ -55,6 +55,7 @@ class Order:
     """What to build. `preprocessing` overrides what the source says of itself.
 
     A source that litebd built is revised: what the order leaves out stays as it was, the name included.
+    `like` is such an archive for a source with new weights. `trust_images` skips the previous archive's screening.
     """
 
     source: Source
@@ -67,6 +68,8 @@ class Order:
     version: str | None = None
     force: bool = False
     note: Callable[[str], None] = lambda _: None  # told of each file left out, and each assumption
+    like: Path | None = None
+    trust_images: bool = False
 
 
 def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
@@ -76,21 +79,22 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
     settings = Settings.parse(revision.settings(order.settings) if revision else order.settings)
     clean = find_images([order.calibration]) if order.calibration else []
     if clean:
+        refuse_audited(clean)
         check_enough(len(clean), settings.false_alarms)
     elif "witness" in order.settings and settings.witness not in ("auto", "none"):
         raise LiteBDError("a witness is fitted on clean images; pass --calibrate DIR")
     archive = export_path / f"{name}.mar"
-    if not revision and archive.resolve() == source.resolve():
+    if not is_defended(source) and archive.resolve() == source.resolve():
         raise LiteBDError(f"{archive} is the model being wrapped; choose another --name or --export-path")
-    existing = None if order.force else existing_manifest(archive)
+    destination = Destination(archive, revision, bool(clean), order.force, order.note)
     device = choose_device(order.device)
-    with tempfile.TemporaryDirectory() as temporary, atomic(archive) as partial:
-        folder = Path(temporary) / "contents"
+    with destination.writing() as partial:
+        folder = partial.with_name("scratch") / "contents"
         (folder / CLASSIFIER_FOLDER).mkdir(parents=True)
         # An earlier witness waits here until it is known to hold.
-        witness, names = Path(temporary) / CALIBRATION_FILE, Path(temporary) / NAMES_FILE
+        witness, names = folder.parent / CALIBRATION_FILE, folder.parent / NAMES_FILE
         if revision:
-            unpack(source, revision.earlier, folder, order.source.trusted)
+            unpack(revision.archive, revision.earlier, folder, order.source.trusted)
             for aside in (witness, names):
                 with suppress(FileNotFoundError):
                     (folder / aside.name).rename(aside)
@@ -99,16 +103,20 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
             manifest = revision.with_calibration(manifest, order.force)
             if CALIBRATION_FILE in manifest.checksums:
                 witness.rename(folder / CALIBRATION_FILE)
+            if revision.new_weights and revision.earlier.calibration and not manifest.calibration:
+                order.note("the calibration was for the old weights, so this archive has none; pass --calibrate DIR")
         earlier = revision.earlier if revision else None
         check_upscaler_is_safe(manifest, bool(clean), earlier)
-        if existing:
-            check_nothing_is_lost(archive, existing, manifest, bool(clean))
+        destination.check(manifest)
         if not clean:
             retry = "witness" in order.settings and not (earlier and earlier.name_witness)
             manifest = with_name_witness(manifest, folder, None if retry else earlier, names, order.note)
         manifest = with_uncalibrated_policy(manifest, earlier if _has_changes(order) and not clean else None)
         contents = Contents(manifest, folder, device, trial.network)
         if order.calibration:
+            if previous := _screen_of(order, destination, manifest):
+                opening = previous, order.device, order.source.trusted
+                clean = screened(open_archive(*opening), contents, clean, order.note)
             reused = revision and revision.keeps_encoders(order.settings)
             encoders = Calibration.load(witness).witness.encoders if reused else None
             manifest = calibrated(contents, folder, class_folders(order.calibration, clean), encoders, order.note)
@@ -120,16 +128,31 @@ def build_archive(order: Order, export_path: Path) -> tuple[Path, Manifest]:
 
 
 def _revision(order: Order, source: Path) -> Revision | None:
+    if order.like and is_defended(source):
+        raise LiteBDError(f"--like is for new weights, and litebd built {source}; to revise that, leave out --like")
+    if order.like:
+        earlier = read_manifest(order.like)
+        return Revision(order.like, earlier, upgrade=earlier.rule_version in (1, 2), new_weights=True)
     if not is_defended(source):
         return None
     if order.source.architecture:
         raise LiteBDError(f"{source} already knows its architecture; leave out --arch")
     earlier = read_manifest(source)
     outdated = earlier.rule_version in (1, 2)
-    revision = Revision(earlier, upgrade=outdated and (bool(order.calibration) or not _has_changes(order)))
+    revision = Revision(source, earlier, upgrade=outdated and (bool(order.calibration) or not _has_changes(order)))
     if outdated and not revision.upgrade:
         order.note(f"it keeps version {earlier.rule_version} of the rule; --calibrate DIR moves it to today's")
     return revision
+
+
+def _screen_of(order: Order, destination: Destination, manifest: Manifest) -> Path | None:
+    """The archive that screens the new images: the one revised, or the one replaced if it alone is calibrated."""
+    revision, existing = destination.revision, destination.existing
+    candidates = [(revision.archive, revision.earlier)] if revision else []
+    if existing and existing.classifier_digest() == manifest.classifier_digest():
+        candidates.append((destination.archive, existing))
+    able = [each for each in candidates if each[1].settings.rule == "guarded" and not order.trust_images]
+    return max(able, key=lambda each: each[1].calibration is not None)[0] if able else None
 
 
 def _has_changes(order: Order) -> bool:
@@ -154,7 +177,11 @@ def _gather(
     upscaler = _store_networks(order, settings, revision, folder)
     given_labels = read_labels(order.labels) if order.labels else None
     staged, trial = _try_classifier(order, revision, folder, device)
-    kind, other = output_kind(trial.scores, staged.problem_type) if settings.outputs == "auto" else (None, None)
+    inherited = order.like and "outputs" not in order.settings and settings.outputs != "labels"
+    guessing = settings.outputs == "auto" or (inherited and staged.problem_type != "regression")
+    kind, other = output_kind(trial.scores, staged.problem_type) if guessing else (None, None)
+    if settings.outputs in (kind, other):  # the earlier archive's kind suits the new weights too
+        kind = other = None
     if other:
         order.note(f"assumed that the model gives {kind}; if it gives {other}, pass --set outputs={other}")
     labels = class_names(given_labels or staged.labels, trial.scores, kind or settings.outputs)
@@ -197,10 +224,10 @@ def _try_classifier(
 ) -> tuple[Staged, Trial]:
     source, files = replace(order.source, needs_labels=not order.labels), folder / CLASSIFIER_FOLDER
     try:
-        staged = revision.staged(folder) if revision else stage(source, files)
+        staged = revision.staged(source, folder) if revision else stage(source, files)
         if source.output:
             staged = replace(staged, network=staged.network.model_copy(update={"output": source.output}))
-        return staged, try_out(staged, order.preprocessing, files, device, choose=not revision)
+        return staged, try_out(staged, order.preprocessing, files, device, choose=not revision or revision.new_weights)
     except LiteBDError, OSError:
         raise
     except Exception as error:  # every format's reader has errors of its own

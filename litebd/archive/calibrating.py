@@ -1,6 +1,5 @@
 """Calibrate an archive on a folder of clean images."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,16 +8,17 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from litebd.archive.contents import Contents
 from litebd.archive.folders import class_index
+from litebd.archive.inputs import read_input
 from litebd.archive.manifest import CALIBRATION_FILE, Manifest
 from litebd.defense.calibration.calibration import SetAside, TriggeredImagesError
 from litebd.defense.witness.encoders import Encoder
 from litebd.errors import ImageError, LiteBDError
 from litebd.files import sha256
-from litebd.images import MAX_BYTES
+from litebd.images import image_digest
+from litebd.progress import progress
 
 _BATCH = 32
 
@@ -58,11 +58,6 @@ def calibrated(
     return manifest.with_calibration(calibration, " ".join(used))
 
 
-def image_digest(levels: Tensor) -> str:
-    """Of the classifier's uint8 input, so a renamed copy has the same."""
-    return hashlib.sha256(levels.cpu().numpy().tobytes()).hexdigest()[:12]
-
-
 def _distinct_images(
     contents: Contents, paths: dict[Path, str], used: dict[str, Path], truth: list[int], note: Callable[[str], None]
 ) -> Iterator[Tensor]:
@@ -71,10 +66,9 @@ def _distinct_images(
     for name in set(paths.values()) - {""}:
         with suppress(LiteBDError):
             classes[name] = class_index(name, contents.labels, "folder")
-    for path in tqdm(paths, desc="reading", unit="image", disable=None, leave=False):
+    for path in progress(paths, "reading"):
         try:
-            with path.open("rb") as file:
-                image = contents.pixels(file.read(MAX_BYTES + 1))
+            image = read_input(contents, path)
         except (ImageError, OSError) as error:
             note(f"left out {str(path)!r}: {error}")
             continue

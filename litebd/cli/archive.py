@@ -1,13 +1,13 @@
 """`litebd archive` and `litebd inspect`."""
 
 import shlex
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from litebd.cli.arguments import Commands, add_archive, add_force, add_model_options, count, numbers, setting, size
 from litebd.files import is_sealed, seal
+from litebd.progress import note
 
 if TYPE_CHECKING:
     from litebd.archive.building import Order
@@ -40,6 +40,8 @@ def add_order_options(parser: ArgumentParser) -> None:
     add("--output", metavar="NAME", help="which of several outputs holds the scores, by name or position")
     add("--labels", type=Path, metavar="FILE", help="index_to_name.json, or one name a line")
     add("--calibrate", type=Path, metavar="DIR", help="a few hundred clean images; they need no labels")
+    add("--like", type=Path, metavar="OLD.mar", help="give new weights this archive's name, labels, input and settings")
+    add("--trust-images", action="store_true", help="calibrate even where the previous archive objects to the images")
     add(
         "--set",
         type=setting,
@@ -53,8 +55,6 @@ def add_order_options(parser: ArgumentParser) -> None:
 
 
 def order_of(arguments: Namespace) -> Order:
-    from tqdm import tqdm
-
     from litebd.archive.building import Order
     from litebd.archive.demo import with_demo
     from litebd.suspect.staged import Source
@@ -72,13 +72,14 @@ def order_of(arguments: Namespace) -> Order:
         arguments.device,
         arguments.version,
         arguments.force,
-        lambda text: tqdm.write(f"litebd: {text}", sys.stderr),
+        note,
+        arguments.like,
+        arguments.trust_images,
     )
     return with_demo(order) if arguments.model == "demo" else order
 
 
 def _archive(arguments: Namespace) -> None:
-
     from litebd.archive.building import build_archive
     from litebd.archive.protection import protection_of
     from litebd.serving.config import Ports, start_command, write_config
@@ -86,11 +87,11 @@ def _archive(arguments: Namespace) -> None:
     order = order_of(arguments)
     archive, manifest = build_archive(order, arguments.export_path)
     config = archive.with_suffix(".config.properties")
-    if arguments.force or not config.exists() or is_sealed(config):
+    if not config.exists() or is_sealed(config):
         write_config(config, archive, manifest.name, Ports())
         seal(config)
     else:
-        order.note(f"kept {config}, which may hold your edits; check that it suits this archive, or pass --force")
+        order.note(f"kept {config}, which may hold your edits; `litebd config --force` writes a new one")
 
     settings, network, inputs = manifest.settings, manifest.classifier.network, manifest.classifier.preprocessing
     shape = "x".join(map(str, (inputs.channels, *inputs.size)))
