@@ -31,6 +31,7 @@ def add_order_options(parser: ArgumentParser) -> None:
     add("--version", metavar="V", help="the model's version in TorchServe (default: the source archive's, or 1.0)")
     add("--export-path", type=Path, default=Path("model_store"), metavar="DIR", help="default: %(default)s")
     add("--arch", metavar="NAME", help="for bare weights: a timm or torchvision name, or model.py[:CLASS]")
+    add("--weights", metavar="KEY", help="which of a checkpoint's sets of weights, by its key or its names' prefix")
     add("--input-size", type=size, metavar="N|HxW", help="what the model takes")
     add("--resize", type=count, metavar="N", help="resize the short side to N, then crop the centre (default: stretch)")
     add("--interpolation", choices=("nearest", "bilinear", "bicubic", "lanczos"), help="default: bilinear")
@@ -63,7 +64,14 @@ def order_of(arguments: Namespace) -> Order:
         "size": arguments.input_size
     }
     order = Order(
-        Source(arguments.model, arguments.arch, arguments.trust_model_code, arguments.input_size, arguments.output),
+        Source(
+            arguments.model,
+            arguments.arch,
+            arguments.trust_model_code,
+            arguments.input_size,
+            arguments.output,
+            weights=arguments.weights,
+        ),
         arguments.name,
         dict(arguments.set),
         {key: value for key, value in given.items() if value is not None},

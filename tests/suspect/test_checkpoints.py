@@ -41,6 +41,13 @@ def test_of_two_sets_it_takes_timms_choice_and_says_so(load, tmp_path, capsys, p
     assert same_scores(load(path, "test_resnet")[0], ema)  # torchvision's script
 
 
+def test_the_command_line_chooses_a_set(cli):
+    torch.save({"model": demo_network().state_dict(), "model_ema": network().state_dict()}, "m.pt")
+    command = "archive --model m.pt --name m --arch litebd:small_cnn --input-size 28 --mean 0 --std 1"
+    assert "--weights 'model'" in cli(*command.split()).err
+    assert cli(*command.split(), "--weights=model").status == 0
+
+
 def test_sets_under_other_names_are_taken_alone_or_listed(load, tmp_path):
     student, path = network(), tmp_path / "m.pt"
     torch.save({"student": student.state_dict(), "model": {"name": "resnet"}, "optimizer": {"state": {}}}, path)
