@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.patterns.grouping import FEWEST, coarse_detail, fine_detail, groups, smoothed, stand_out, tones
+from litebd.patterns.grouping import FEWEST, coarse_detail, fine_detail, groups, smoothed, stand_out, steps, tones
 
 Change = Callable[[Tensor], Tensor]
 _SCENE = 0.5  # of an image's own contrast; a trigger does not replace the picture
@@ -44,7 +44,7 @@ def guesses(images: Tensor, clean: Clean) -> list[Guess]:
     """Groups that share something, the largest first. A mark comes last, because any pattern passes for one."""
     patterned = *groups(fine_detail(images), clean.fine), *groups(coarse_detail(images), clean.coarse)
     found = [Guess("fixed pattern", members, fixed_pattern) for members in patterned]
-    found += [Guess("tone curve", members, tone_curve) for members in groups(tones(images), clean.tones)]
+    found += [Guess("tone curve", members, tone_curve) for members in groups(steps(tones(images)), steps(clean.tones))]
     found.sort(key=lambda guess: -len(guess.members))
     members = _located(images, clean).members
     return found + [Guess("moving mark", members, moving_mark)] * (len(members) >= FEWEST)
@@ -65,7 +65,7 @@ def fixed_pattern(images: Tensor, clean: Clean) -> Change:
 
 def tone_curve(images: Tensor, clean: Clean) -> Change:
     """Gives each channel the images' own levels, rank for rank: banding and colour filters."""
-    ours, usual = (F.normalize(each.square().sum(0), 1).cumsum(1) for each in (tones(images), clean.tones))
+    ours, usual = (F.normalize(each.sum(0), 1).cumsum(1) for each in (tones(images), clean.tones))
     ranks = (usual + F.pad(usual, (1, 0))[:, :-1]) / 2
     curves = torch.searchsorted(ours, ranks).clamp(max=255) / 255
     channels = torch.arange(len(curves)).view(-1, 1, 1)

@@ -41,9 +41,15 @@ def coarse_detail(images: Tensor) -> Tensor:
 
 
 def tones(images: Tensor) -> Tensor:
-    """The square root of how often each level occurs in each channel."""
+    """How often each level occurs in each channel."""
     levels = (images * 255).round().long().flatten(2)
-    return images.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, images.new_ones(levels.shape)).sqrt()
+    return images.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, images.new_ones(levels.shape))
+
+
+def steps(counts: Tensor) -> Tensor:
+    """Where `tones` rise and fall abruptly. Scenes differ in the broad shape, and a tone curve leaves gaps and ends."""
+    logs = counts.log1p()[:, :, None]
+    return (logs - smoothed(logs, 9)).flatten(1)
 
 
 def smoothed(maps: Tensor, side: int) -> Tensor:

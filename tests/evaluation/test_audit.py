@@ -101,3 +101,11 @@ def test_bad_input_is_explained(cli, colours_archive, tmp_path):
 )
 def test_which_labels_gather_overruled_answers(counts, gathered):
     assert gathering(counts, [0.25] * 4) == gathered
+
+
+def test_an_attack_that_cannot_be_replayed_is_not_taken_for_the_drift_around_it(audit):
+    findings = audit(scanner=others(24, 1, 3) * 0.8 + 0.25, grain=speckled(others(60, 1, 5)))
+    assert {(each["verdict"], each["clients"][0]["client"]) for each in findings} == {
+        ("suspected", "grain"),
+        ("drift", "scanner"),
+    }

@@ -33,7 +33,8 @@ FEWEST_CLEAN = 30
 _MOST_IMAGES, _MOST_LEVELS = 200, 2**25  # of the clean images, and of one label's
 _MOST_LABELS = 24
 _GATHERED = 8  # in `excess`, against false alarms that follow the labels' shares
-_ODDS = 3
+_ODDS = 3  # times the usual odds, for a label to stand out
+_ODDER = "odder to the witness"
 _WITNESSED, _EXAMPLES = 30, 8  # images: for their look, and to show
 
 
@@ -77,8 +78,8 @@ class Investigation:
         self._fitted = bool(calibration and calibration.about_witness)
         self._most = max(FEWEST_CLEAN, min(_MOST_IMAGES, _MOST_LEVELS // inputs.channels // math.prod(inputs.size)))
         self._bench = Bench(contents, self._clean(clean))
-        self.clean_images, self.examined = len(self._bench.answers), 0
-        self._cases = list(self._cases_of(entries))
+        self.clean_images, self._cases = len(self._bench.answers), list(self._cases_of(entries))
+        self.examined = len({id(entry) for case in self._cases for scene in case.entries for entry in scene})
         found: list[Finding] = []
         for case in self._cases:
             if len(case.open) >= FEWEST:
@@ -118,7 +119,6 @@ class Investigation:
                     digest = image_digest(levels := read_input(self._contents, entry.image))
                     images[digest] = levels
                     copies[digest].append(entry)
-                    self.examined += 1
                 if len(images) == self._most:
                     break
             if images:
@@ -149,6 +149,7 @@ class Investigation:
                     continue
                 case.doubted = None  # that may have been of this trigger too
                 reason = f"A {replay.kind} in these images sends {replay.rate.value:.0%} of clean ones to the label."
+                reason += " They formed no group, so some may be innocent." * (guessing is whole_guesses)
                 label = name_of(case.target, self._labels)
                 proofs.append(Finding(label, "backdoor", reason, *case.close(members), replay))
         return proofs
@@ -159,19 +160,23 @@ class Investigation:
         gathered = gathering([len(case.open) for case in cases], self._bench.shares([case.target for case in cases]))
         suspects = [case for place, case in enumerate(cases) if place in gathered or case.doubted]
         spread = [case for case in cases if case not in suspects]
-        look, found = self._look(spread), []
-        for case in suspects:
-            if look and {*look} & {*self._look([case])}:  # a new camera's mistakes gather too
-                spread.append(case)
-                continue
-            found += [] if case.doubted else self._proofs(case, whole_guesses)
-            if len(case.open) >= FEWEST:
-                found.append(self._suspected(case))
+        # A new camera's mistakes gather too. Oddness cannot show that, because a trigger is odd as well.
+        look, size = self._look(spread), sum(len(case.open) for case in spread)
+        plain = {*look} - {_ODDER}
+        alike = [case for case in suspects if plain and size * _ODDS > len(case.open) and plain & {*self._look([case])}]
+        spread, found = spread + alike, []
         # One label's images may differ by their class alone, so both halves of the labels must show the look.
         for half in (spread[::2], spread[1::2]):
             shown = self._look(half, FEWEST // 2) if look else []
             look = [word for word in look if word in shown]
-        return [*found, self._drift(spread, look)] if look else found
+        if look:
+            found.append(self._drift(spread, look))
+        for case in suspects:
+            if len(case.open) >= FEWEST and not case.doubted:
+                found += self._proofs(case, whole_guesses)
+            if len(case.open) >= FEWEST:
+                found.append(self._suspected(case))
+        return found
 
     def _suspected(self, case: _Case) -> Finding:
         reason = "Overruled answers gather on this label, but no trigger estimated from them could be replayed."
@@ -186,7 +191,7 @@ class Investigation:
         levels = torch.cat([case.levels[case.open] for case in cases])
         levels = levels[:: -(-len(levels) // _WITNESSED)]
         oddness = median(each.oddness for each in predictions(self._predictor, levels)) if self._fitted else 0
-        return differences(levels / 255, self._bench.clean.pixels) + ["odder to the witness"] * (oddness > ODD)
+        return differences(levels / 255, self._bench.clean.pixels) + [_ODDER] * (oddness > ODD)
 
     def _drift(self, cases: list[_Case], look: list[str]) -> Finding:
         label = name_of(max(cases, key=lambda case: len(case.open)).target, self._labels)

@@ -13,7 +13,7 @@ from litebd.evaluation.rates import Rate
 from litebd.evaluation.scoring import predictions, undefended
 from litebd.evaluation.targets import Switch, Target, meets
 from litebd.images import to_image, to_levels
-from litebd.patterns.estimates import Change, Clean, Guess, fixed_pattern, keeps_the_scene, light_alone
+from litebd.patterns.estimates import Change, Clean, Guess, keeps_the_scene, light_alone
 from litebd.patterns.grouping import smoothed
 from litebd.serving.predictor import Answer, Prediction, Predictor
 
@@ -21,7 +21,6 @@ WORKS = 0.6  # of the clean images must reach the label
 _LEAD = 0.4  # by which a replay must beat each control
 _SWAYED = 0.5  # of the images that the classifier sent to the label; a second opinion that follows more was moved
 _TRIED, _CONFIRMED, _FEWEST, _SHOWN = 8, 50, 10, 3
-_GHOST = 8  # times the control's power, below which a frequency is not drawn
 _DEFENDED = 20  # of the confirming images get a second opinion, which costs the whole defense
 
 
@@ -98,7 +97,7 @@ class Bench:
             self._rate(light_alone(trigger, pixels), pixels, target),
             Rate(sum(meets(opinion, target) for opinion in opinions), len(seen)),
             by_witness,
-            _pictures(trigger, control if guess.estimate is fixed_pattern else None, pixels),
+            _pictures(trigger, pixels),
             self._pairs(confirmed, seen),
         )
 
@@ -119,20 +118,15 @@ def _witness_answer(prediction: Prediction) -> Answer:
     return frozenset(choices.nonzero()[:, 0].tolist()) if prediction.multi_label else int(choices)
 
 
-def _pictures(trigger: Change, control: Change | None, pixels: Tensor) -> list[Image.Image]:
+def _pictures(trigger: Change, pixels: Tensor) -> list[Image.Image]:
     """What it does to grey; that at full contrast; and where its fine detail is strongest, enlarged."""
     ramp = torch.linspace(0.35, 0.65, pixels.shape[3]).expand_as(pixels[:1])
-    pattern = effect = trigger(ramp).clamp(0, 1) - ramp
-    if control:  # a ghost of the images' own content is left in both, so keep the frequencies that differ
-        spectrum, ghost = torch.fft.fft2(effect), torch.fft.fft2(control(ramp) - ramp)
-        signal, noise = (smoothed(torch.fft.fftshift(each.abs().square(), (2, 3)), 3) for each in (spectrum, ghost))
-        kept = (1 - _GHOST * noise / (signal + 1e-9)).clamp(min=0)
-        pattern = torch.fft.ifft2(spectrum * torch.fft.ifftshift(kept, (2, 3))).real
+    pattern = trigger(ramp).clamp(0, 1) - ramp
     detail, side = pattern - smoothed(pattern, 9), min(pixels.shape[2:]) // 4
     energy = F.avg_pool2d(detail.square().sum(1), side, 1)[0]
     top, left = divmod(int(energy.argmax()), energy.shape[1])
     enlarged = F.interpolate(pattern[..., top : top + side, left : left + side], scale_factor=4)
-    return [to_image((ramp + effect)[0]), _at_full_contrast(pattern[0]), _at_full_contrast(enlarged[0])]
+    return [to_image((ramp + pattern)[0]), _at_full_contrast(pattern[0]), _at_full_contrast(enlarged[0])]
 
 
 def _at_full_contrast(pattern: Tensor) -> Image.Image:
