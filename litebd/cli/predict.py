@@ -111,13 +111,13 @@ def _answer(arguments: Namespace, contents: Contents, sweep: Sweep, copies: _Cop
     from litebd.evaluation.sheet import Examples, draw_sheet
     from litebd.images import encode_png
     from litebd.serving.local import answer_files, detailed
-    from litebd.serving.predictor import Refusal
+    from litebd.serving.predictor import Predictor, Refusal
     from litebd.serving.sweep import Status
 
     settings, examples = contents.manifest.settings, Examples(SHEET_LIMIT)
     if settings.action == "monitor":  # it hides the verdict from clients, not from the operator
         settings = settings.model_copy(update={"action": "purify"})
-    for path, outcome in answer_files(contents, sweep.paths(pending=True)):
+    for path, outcome in answer_files(Predictor(contents), sweep.paths(pending=True)):
         status = (
             Status.FAILED if isinstance(outcome, Refusal) else (Status.UNCHANGED, Status.FLAGGED)[outcome.stage > 0]
         )

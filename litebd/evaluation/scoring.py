@@ -16,7 +16,8 @@ from litebd.evaluation.sheet import Worst
 from litebd.evaluation.tally import Tally
 from litebd.evaluation.targets import Target, meets, read_target
 from litebd.images import image_digest, to_levels
-from litebd.serving.local import predict_files
+from litebd.progress import progress
+from litebd.serving.local import answer_files
 from litebd.serving.predictor import Answer, Outcome, Prediction, Predictor, Refusal
 
 PICTURES = 18
@@ -96,8 +97,8 @@ def images_in(folder: Path, predictor: Predictor) -> Iterable[Labelled]:
 
 
 def score_files(predictor: Predictor, name: str, images: Sequence[Labelled], target: Target | None) -> Scored:
-    scored, outcomes = Scored(predictor), predict_files(predictor, [path for path, _ in images], name)
+    scored, outcomes = Scored(predictor), answer_files(predictor, progress([path for path, _ in images], name))
     with scored.scoring(predictor, name):
-        for (path, truth), outcome in zip(images, outcomes, strict=True):
+        for (_, truth), (path, outcome) in zip(images, outcomes, strict=True):
             scored.add(path, truth, target, outcome)
     return scored

@@ -1,28 +1,21 @@
 """Answer for files on this machine, with no server."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, tee
 from pathlib import Path
 
-from litebd.archive.contents import Contents
 from litebd.archive.inputs import is_model_input
 from litebd.archive.settings import Settings
 from litebd.images import MAX_BYTES
-from litebd.progress import progress
 from litebd.serving.predictor import Outcome, Predictor, Refusal
 from litebd.serving.responses import Response, details, respond
 
 
-def predict_files(predictor: Predictor, paths: Sequence[Path], title: str) -> Iterator[Outcome]:
-    return predictor.stream(map(read_file, progress(paths, title)))
-
-
-def answer_files(contents: Contents, paths: Iterable[Path]) -> Iterator[tuple[Path, Outcome]]:
+def answer_files(predictor: Predictor, paths: Iterable[Path]) -> Iterator[tuple[Path, Outcome]]:
     """Any number of them. An image that litebd saved as the classifier's input is not cropped again."""
-    predictor = Predictor(contents)
     for are_inputs, alike in groupby(paths, is_model_input):
-        contents.takes_inputs = are_inputs
+        predictor.contents.takes_inputs = are_inputs
         named, read = tee(alike)
         yield from zip(named, predictor.stream(map(read_file, read)), strict=True)
 

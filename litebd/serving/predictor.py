@@ -114,7 +114,7 @@ class Predictor:
         self.multi_label = self.manifest.settings.outputs.startswith("multi")
         self.seconds: Counter[str] = Counter()  # by step, since it was last cleared
         self.overlaps = self.device.type != "cpu"  # on a CPU, inference needs the cores that would decode
-        self._pixels = contents.pixels
+        self.contents = contents
         self._threads = min(8, torch.get_num_threads())
         self._decoders = ThreadPoolExecutor(self._threads)
         budget = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
@@ -180,7 +180,7 @@ class Predictor:
         if isinstance(body, Refusal):
             return body
         try:
-            return self._pixels(body)
+            return self.contents.pixels(body)
         except ImageError as error:
             return Refusal(error.status, str(error))
         except MemoryError:

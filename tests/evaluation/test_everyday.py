@@ -45,6 +45,11 @@ def test_the_gate_bounds_the_costliest_change(cli, colours_archive, tmp_path, mo
     assert cli(*command, "--max-change-loss=100%", "--changed=0").status == 3
 
 
+def test_sampled_images_are_scored_as_the_classifier_saw_them(cli, colours_archive, tmp_path):
+    folder = write(tmp_path / "sample", coloured(200, seed=1)[0][:6])
+    assert "Calibration used 6 of these 6" in cli("evaluate", colours_archive, "--clean", folder, "--changed=0").err
+
+
 def test_a_multi_label_answer_can_be_sent_one_way():
     target, sent = everyday._sink([frozenset({0, 1})] * 12, [frozenset({1})] * 9 + [frozenset({0, 1})] * 3)
     assert (target, sent.value) == (Switch(0, False), 0.75)

@@ -108,7 +108,7 @@ class Investigation:
     def _cases_of(self, entries: list[Entry]) -> Iterator[_Case]:
         """The labels with the most entries, each with its strongest."""
         by_target = defaultdict(list)
-        for entry in sorted(map(self._completed, entries[::-1]), key=lambda entry: -(entry.evidence or 0)):
+        for entry in sorted(entries, key=lambda entry: (entry.evidence or 0, entry.time), reverse=True):
             for target in entry.targets(self._labels):
                 by_target[target].append(entry)
         for target in sorted(by_target, key=lambda target: -len(by_target[target]))[:_MOST_LABELS]:
@@ -126,14 +126,6 @@ class Investigation:
                 for first, digest in zip(distinct(levels / 255, self._bench.clean.pixels), images, strict=True):
                     scenes[int(first)] += copies[digest]
                 yield _Case(target, levels[[*scenes]], [*scenes.values()])
-
-    def _completed(self, entry: Entry) -> Entry:
-        """A rejected image's line does not say what the classifier answered."""
-        if entry.original_label is None:
-            with suppress(ImageError, OSError):
-                (seen,) = predictions(self._predictor, read_input(self._contents, entry.image)[None])
-                return entry.completed(seen, self._labels)
-        return entry
 
     def _proofs(self, case: _Case, guessing: Callable[[Tensor, Clean], list[Guess]]) -> list[Finding]:
         """A group that overlaps one whose replay worked is mostly that one again."""

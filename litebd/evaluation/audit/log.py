@@ -13,8 +13,6 @@ from pydantic import AwareDatetime, BaseModel
 from litebd.errors import LiteBDError
 from litebd.evaluation.targets import Switch, Target
 from litebd.serving.audit import LINES
-from litebd.serving.predictor import Prediction
-from litebd.serving.responses import details
 
 ROWS = 12
 _PERIODS = ((timedelta(minutes=ROWS), "%Y-%m-%d %H:%M"), (timedelta(hours=24), "%Y-%m-%d %H:00"))
@@ -26,7 +24,7 @@ class Entry(BaseModel):
     time: AwareDatetime
     request_id: str | None
     image: Path
-    original_label: str | None  # `litebd predict` leaves it out for a rejected image
+    original_label: str
     original_class_index: int | None = None
     label: str | None = None
     stage: int | None = None
@@ -41,7 +39,7 @@ class Entry(BaseModel):
     def overruled(self) -> str:
         """In an attack, this is the target."""
         turned = ", ".join([*self.turned_off, *(f"not {name}" for name in self.turned_on)])
-        return turned or self.original_label or "rejected"
+        return turned or self.original_label
 
     @property
     def change(self) -> str:
@@ -59,9 +57,6 @@ class Entry(BaseModel):
             return [Switch(labels.index(name), on) for name, on in turned.items() if name in labels]
         places = [place for place, name in enumerate(labels) if name == self.original_label]
         return [self.original_class_index] if self.original_class_index in places else [*places[:1]]
-
-    def completed(self, prediction: Prediction, labels: list[str]) -> Entry:
-        return self.model_copy(update=details(prediction, labels) | {"label": labels[prediction.index]})
 
 
 def read_log(source: Path) -> tuple[list[Entry], int]:
@@ -98,7 +93,7 @@ def _predicted(fields: dict[str, Any], log: Path) -> Entry:
     found = next((each for each in (path, log.parent / path) if each.is_file()), None)
     time = datetime.fromtimestamp((found or log).stat().st_mtime, UTC)
     stored = {"time": time, "request_id": str(path), "image": found or path, "client": str(path.parent)}
-    return Entry.model_validate({"original_label": None} | fields | fields.get("defense", {}) | stored)
+    return Entry.model_validate(fields | fields.get("defense", {}) | stored)
 
 
 def grouped(entries: list[Entry], key: Callable[[Entry], str]) -> dict[str, list[Entry]]:
