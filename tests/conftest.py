@@ -12,7 +12,7 @@ from tokenizers.pre_tokenizers import Whitespace
 from transformers import SiglipConfig, SiglipModel
 
 from litebd.cli.main import main
-from litebd.defense.witness import encoders, siglip
+from litebd.defense.witness import encoders, fitting, siglip, training
 from litebd.speedups.precision import has_bfloat16
 from loadtest.reference import rrdbnet
 from tests.colours import build_colours, write
@@ -153,3 +153,13 @@ def colours_archive(tmp_path_factory, private_cache, no_witness_download):
     """Calibrated, on the images in `calibration` beside it."""
     folder = tmp_path_factory.mktemp("colours")
     return build_colours(folder, write(folder / "calibration", coloured(200, seed=1)[0]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_calibrations():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "STEPS", 8)
+        patch.setattr(training, "SIDE", 48)
+        patch.setattr(encoders, "_SIDES", (64, 64))
+        patch.setattr(fitting, "MOST_COPIES", 100)
+        yield

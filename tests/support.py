@@ -135,9 +135,12 @@ def build_demo(folder, name="demo", labels=None, calibration=None, force=False, 
 
 
 def clean_folder(parent, count=20):
+    """The demo's sneaker and trousers, moved about over different scenes."""
     (parent / "clean").mkdir()
-    for index, pixels in enumerate(scenes(count, 1, (28, 28))):
-        (parent / "clean" / f"{index}.png").write_bytes(encode_png(pixels))
+    samples = sample_pixels()[:2]
+    for index, scene in enumerate(scenes(count, 1, (28, 28))):
+        moved = samples[index % 2].roll((index // 8 % 3 * 3 - 3, index // 2 % 4 * 2 - 3), (1, 2))
+        (parent / "clean" / f"{index}.png").write_bytes(encode_png((moved * 2 * scene + 0.1 * scene).clamp(0, 1)))
     return parent / "clean"
 
 

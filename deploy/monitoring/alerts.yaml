@@ -71,7 +71,7 @@ groups:
       # Drift raises false alarms, so under it a label must be purified very often to count as attacked.
       - record: litebd:drifting:least_share
         expr: |
-          clamp(3 * sum by (model) (litebd:purified:increase15m) / sum by (model) (litebd:answers:increase15m), 0.4, 0.75)
+          clamp(3 * sum by (model) (litebd:purified:increase15m) / sum by (model) (litebd:answers:increase15m), 0.4, 0.6)
           and litebd:drifting
 
       # Calibration predicts a share over all labels, and easily confused labels run at several times that.

@@ -13,7 +13,7 @@ from litebd.archive.contents import Contents
 from litebd.archive.folders import class_index
 from litebd.archive.inputs import read_input
 from litebd.archive.manifest import CALIBRATION_FILE, Manifest
-from litebd.defense.calibration.calibration import SetAside, TriggeredImagesError
+from litebd.defense.calibration.calibration import Calibration, SetAside, TriggeredImagesError
 from litebd.defense.witness.encoders import Encoder
 from litebd.errors import ImageError, LiteBDError
 from litebd.files import sha256
@@ -21,6 +21,7 @@ from litebd.images import image_digest
 from litebd.progress import progress
 
 _BATCH = 32
+_MOST_NAMED = 100  # labels; `litebd inspect` shows them all
 
 
 def calibrated(
@@ -45,6 +46,7 @@ def calibrated(
         raise LiteBDError(f"{error}. There are {listing}") from None
     for text in (
         *calibration.notes,
+        *_counted(calibration, contents.labels),
         *(f"set aside {t}" for t in _listed(calibration.set_aside, [*used.values()], contents.labels)),
     ):
         note(text)
@@ -62,7 +64,7 @@ def _distinct_images(
     contents: Contents, paths: dict[Path, str], used: dict[str, Path], truth: list[int], note: Callable[[str], None]
 ) -> Iterator[Tensor]:
     """Copies of an image would count as independent evidence. A folder named after a class labels its images."""
-    classes = {}
+    classes, copies = {}, 0
     for name in set(paths.values()) - {""}:
         with suppress(LiteBDError):
             classes[name] = class_index(name, contents.labels, "folder")
@@ -76,6 +78,24 @@ def _distinct_images(
             used[digest] = path
             truth.append(classes.get(paths[path], -1))
             yield image
+        else:
+            copies += 1
+    if copies:
+        note(f"left out {copies} exact {'copy' if copies == 1 else 'copies'} of other images")
+
+
+def _counted(calibration: Calibration, labels: list[str]) -> Iterator[str]:
+    """A classifier that gives labels only has no count for those after the last that it gave."""
+    counts = dict(enumerate(calibration.label_counts))
+    shown = sorted(range(len(labels)), key=lambda label: -counts.get(label, 0))[:_MOST_NAMED]
+    more = f", and {len(labels) - len(shown)} labels with fewer" if len(labels) > len(shown) else ""
+    yield f"images for each label: {', '.join(f'{labels[label]!r} {counts.get(label, 0)}' for label in shown)}{more}"
+    if calibration.about_witness and (
+        unheard := [*calibration.about_witness.unheard, *range(len(counts), len(labels))]
+    ):
+        names = ", ".join(repr(labels[label]) for label in unheard[:_MOST_NAMED])
+        more = f" and {len(unheard) - _MOST_NAMED} more" if len(unheard) > _MOST_NAMED else ""
+        yield f"judged without the witness, for lack of different examples: {names}{more}"
 
 
 def _listed(images: tuple[SetAside, ...], paths: list[Path], labels: list[str]) -> Iterator[str]:

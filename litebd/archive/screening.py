@@ -103,7 +103,7 @@ def _check_shares(calibration: Calibration, seen: list[_Seen], labels: list[str]
     """A real change in the mix of classes moves the witness's answers too, and a trigger does not."""
     about, now = calibration.about_witness, Counter(each.label for each in seen)
     # An older calibration has no counts, and its witness's answers stand in for them.
-    counts = dict(enumerate(getattr(calibration, "label_counts", ())))
+    counts = dict(enumerate(calibration.label_counts))
     before = Counter(counts) or Counter(each.witness for each in seen if about)
     if not (before.total() and seen):
         return

@@ -129,11 +129,18 @@ def _removed(views: Views) -> Tensor:
     return (((pixels - views.restored).square().mean((1, 2, 3)) + 1e-5) / (detail + 1e-4)).log() / 2
 
 
+def _colour(views: Views) -> Tensor:
+    """How far the channels differ in a thumbnail's more colourful quarter. Noise and stickers hardly count."""
+    cells = F.adaptive_avg_pool2d(views.pixels, 16)
+    return (cells.amax(1) - cells.amin(1)).flatten(1).quantile(0.75, 1)
+
+
 def _repaired(kind: str) -> Callable[[Views], Tensor]:
     return lambda views: views.repair.kinds[:, KINDS.index(kind)]
 
 
 _ODD_OR_DAMAGED = ("damaged texture", "damaged pixels", "odd texture", "odd pixels")
+_STRANGE_OR_DAMAGED = ("damaged texture", "damaged pixels", "strange texture", "strange pixels")
 
 FEATURES: dict[str, Callable[[Evidence], Tensor]] = {
     "lowest lead": lambda e: e.leads[..., e.findings.purifiers].amin(2),
@@ -144,8 +151,10 @@ FEATURES: dict[str, Callable[[Evidence], Tensor]] = {
     "witness": lambda e: e.findings.opinion,
     "doubt": lambda e: doubt(e.findings),
     "surprise": lambda e: _surprise(e.findings),
+    "margin": lambda e: e.lead("first") * e.spread[..., 0],  # in nats
     "seconded": lambda e: _seconded(e.findings),
     "oddest": lambda e: torch.stack([*map(e.raw, _ODD_OR_DAMAGED)]).amax(0),
+    "strangest": lambda e: torch.stack([*map(e.raw, _STRANGE_OR_DAMAGED)]).amax(0),
     "doubt by name": lambda e: torch.where(e.raw("understood") > 0, doubt(e.findings), _ABSTAINING),
     "surprise by name": lambda e: _surprise(e.findings) * e.raw("understood"),
 }
@@ -154,6 +163,7 @@ FOR_EACH_PROBE: dict[str, Callable[[Evidence, str], Tensor]] = {"lead": Evidence
 # What the pixels alone show, as (N,). One is computed only where a policy names it.
 PIXEL_SIGNS: dict[str, Callable[[Views], Tensor]] = {
     "removed": _removed,
+    "colour": _colour,
     "mark": lambda views: views.networks.detector(views.pixels),
     **{kind: _repaired(kind) for kind in KINDS},
 }

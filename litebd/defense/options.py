@@ -27,6 +27,7 @@ class Options(Validated):
     seed: str = Field(default_factory=lambda: secrets.token_hex(16), repr=False, min_length=1)
     outputs: Outputs = "auto"
     false_alarms: Annotated[float, Field(gt=0, le=0.5)] | Literal["auto"] = "auto"
+    grey_traffic: bool = False
 
     def scales(self, draws: Tensor) -> Tensor:
         """Stage 1's scale for each draw in [0, 1)."""

@@ -333,8 +333,8 @@ def _drawing(name: str) -> Tensor:
             for left in (38, 136):
                 draw.polygon((left, 90, left + 25, 18, left + 50, 90), "white", "black", 4)
             draw.ellipse((24, 52, 200, 190), "white", "black", 4)
-            for x, y, size, fill in ((76, 120, 9, "black"), (148, 120, 9, "black"), (112, 144, 8, "#ffc800")):
-                draw.circle((x, y), size, fill)
+            for x, y, size, ink in ((76, 120, 9, "black"), (148, 120, 9, "black"), (112, 144, 8, "#ffc800")):
+                draw.circle((x, y), size, ink)
             draw.regular_polygon((170, 58, 26), 4, 30, "#f01030", "black", 3)
         case "house":
             draw.rectangle((0, 0, _CANVAS, _CANVAS), "#a0e8ff")

@@ -12,7 +12,7 @@ ODD = 2.5  # deviations of oddness, past which an image is unfamiliar
 DRIFTED = 0.2  # of the unchanged requests are unfamiliar, without the label that has the most
 FEWEST = 20  # requests must bear either signal out
 ATTACKED, TURNED, MOST = 8, 2, 0.6  # times the expected share, of a label's requests or of a multi-label model's
-STANDS_OUT, UNDER_DRIFT = 3, (0.4, 0.75)  # under drift: times the share of all requests, within these bounds
+STANDS_OUT, UNDER_DRIFT = 3, (0.4, MOST)  # under drift: times the share of all requests, within these bounds
 
 
 class Health(BaseModel):

@@ -86,7 +86,7 @@ def test_the_guide_to_your_own_model(tmp_path, published):
         config = tmp_path / "local/config.json"
         config.write_text(config.read_text().replace("160", "32"))
         script = script.replace("timm/resnet18.a1_in1k", "local").replace(
-            "--calibrate", "--set witness=local --calibrate"
+            "--calibrate", "--set witness=none --calibrate"
         )
         script = re.sub("litebd drill .*", r"\g<0> --steps 2 --images 1", script)
         script = re.sub("litebd (drill|evaluate) .*", r"\g<0> --changed 1", script)

@@ -4,17 +4,17 @@ import torch
 
 from litebd import Calibration, Defense
 from litebd.defense.calibration.poison import planted, without_look_alikes
-from litebd.defense.calibration.threshold import affordable_share, conformal
+from litebd.defense.calibration.threshold import affordable_share, conformal, interval_of
 from litebd.errors import LiteBDError
 from tests.support import linear_classifier, scenes
 
 
 def test_the_share_holds_in_expectation_and_the_interval_covers_it():
     generator = torch.Generator().manual_seed(0)
-    thresholds, intervals = zip(
-        *(conformal(torch.rand(299, generator=generator), 0.02) for _ in range(200)), strict=True
-    )
-    shares, (low, high) = 1 - np.array(thresholds), intervals[0]
+    samples = torch.rand(200, 299, generator=generator)
+    thresholds = [conformal(evidence, 0.02) for evidence in samples]
+    shares, (low, high) = 1 - np.array(thresholds), interval_of(samples[0], thresholds[0], 299)
+    assert interval_of(samples[0], thresholds[0], 100)[1] > high  # near-duplicates are less evidence
     assert shares.mean() == pytest.approx(0.02, abs=0.002)
     assert ((low <= shares) & (shares <= high)).mean() == pytest.approx(0.95, abs=0.04)
 
@@ -33,9 +33,9 @@ def test_too_few_images_says_how_many_are_needed():
         Defense(linear_classifier(), false_alarms=0.01).calibrate(scenes(5))
 
 
-@pytest.mark.parametrize(("cost", "share"), [(1, 0.01), (0.25, 0.03), (-0.5, 0.05)])
+@pytest.mark.parametrize(("cost", "share"), [(1, 0.008), (0.25, 0.03), (0, 0.05)])
 def test_more_answers_may_change_where_changing_them_costs_less(cost, share):
-    assert affordable_share(torch.linspace(0, 3, 400), torch.full((400,), float(cost))) == share
+    assert affordable_share(torch.linspace(0, 3, 400), torch.full((400,), float(cost)), 0.007) == share
 
 
 @pytest.mark.parametrize(("targets", "level"), [([2], 1.5), ([0, 1, 2, 3], 6)], ids=["one label", "several"])

@@ -60,7 +60,7 @@ def test_a_sticker_that_the_classifier_ignores_changes_nothing():
 def test_grey_images_and_every_kind_of_output(outputs):
     answers = Defense(lambda x: x.mean(3)[:, 0, :5] * 20 - 10, outputs=outputs, seed=0)(scenes(2, 1, (70, 90)))
     assert answers.pixels.shape == (2, 1, 70, 90)
-    assert set(answers.queries.tolist()) <= {3, 10, 18}
+    assert set(answers.queries.tolist()) <= {3, 9, 17}
 
 
 def test_it_fails_closed(tmp_path):
@@ -89,7 +89,7 @@ def test_multi_label_backdoors_are_reported_with_their_evidence_even_beside_an_i
     answers = Defense(classifier, outputs="multi-logits", seed=0)(triggers.badge(enlarged_samples()[0][:2]))
     assert answers.purified.all()
     assert (answers.evidence > 0).all()
-    assert answers.queries.tolist() == [10, 10]
+    assert answers.queries.tolist() == [9, 9]
 
 
 def test_a_binary_classifier_that_gives_its_usual_answer_for_the_discs_keeps_its_clean_answers():

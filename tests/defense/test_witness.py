@@ -5,7 +5,9 @@ import torch
 
 from litebd import Calibration, Defense, DefenseError, LiteBDError
 from litebd.defense.calibration.calibration import TriggeredImagesError
-from litebd.defense.witness import encoders
+from litebd.defense.witness import encoders, training
+from litebd.evaluation.changes import CHANGES
+from litebd.images import to_levels
 from tests.support import CLASSES, TARGET, barred, colour_classifier, coloured, knowing_colours
 
 OPTIONS = {"seed": 0}
@@ -190,3 +192,23 @@ def test_a_sure_binary_classifier_with_a_rare_class_gets_a_good_witness():
     answers = defense(barred(pixels[truth == 0]))
     assert answers.labels.tolist() == [0] * 4
     assert ((answers.probabilities[:, 0] > 0.5) & (answers.probabilities[:, 1] > 0)).all()
+
+
+def test_training_teaches_an_encoder_what_it_has_not_seen(monkeypatch):
+    monkeypatch.setattr(training, "STEPS", 100)
+    pixels, truth = coloured(48, seed=1)
+    lesson = training.Lesson(to_levels(pixels), torch.eye(CLASSES)[truth, None], mirrored=True, turned=True)
+    base = knowing_colours().encoder
+    before = {name: values.clone() for name, values in base.weights.items()}
+    halves, whole = training.fine_tuned(base, lesson, torch.arange(48).split(24))
+    pixels, truth = coloured(24, seed=2)
+    assert len(halves) == 2
+    assert (encoders.logits_of(whole, pixels)[:, :CLASSES].argmax(1) == truth).float().mean() > 0.9
+    assert all(base.weights[name].equal(values) for name, values in before.items())
+
+
+def test_everyday_changes_are_not_taken_for_triggers(calibration):
+    defense, (pixels, truth) = Defense(colour_classifier, calibration=calibration, **OPTIONS), coloured(8, seed=4)
+    answers = defense(torch.cat([change(pixels) for change in CHANGES.values()]))
+    right = answers.original_labels == truth.repeat(len(CHANGES))
+    assert answers.purified[right].float().mean() <= 0.05

@@ -1,15 +1,14 @@
-"""The steps of a calibration: fit the witness, set aside what looks planted, and set the threshold."""
+"""The steps of a calibration: check the images, set aside what is planted, make the witness, and set the threshold."""
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from litebd.defense.calibration import poison
+from litebd.defense.calibration import coverage, poison, proof
 from litebd.defense.calibration.calibration import (
     USUAL_FALSE_ALARMS,
     AboutWitness,
@@ -19,22 +18,48 @@ from litebd.defense.calibration.calibration import (
     check_enough,
     needed_images,
 )
-from litebd.defense.calibration.scoring import Scored, WithWitness, batches, without_witness
-from litebd.defense.calibration.threshold import LEAST_THRESHOLD, affordable_share, conformal
+from litebd.defense.calibration.learning import Learner, everyone
+from litebd.defense.calibration.scenes import scenes_of
+from litebd.defense.calibration.scoring import Scored, WithWitness, replies_to, without_witness
+from litebd.defense.calibration.threshold import (
+    LEAST_THRESHOLD,
+    MOST_COST,
+    MOST_COST_IF_CHANGED,
+    affordable_share,
+    conformal,
+    interval_of,
+)
 from litebd.defense.classifier import labels_of
 from litebd.defense.options import Options
 from litebd.defense.witness.encoders import AUTO, Encoder
-from litebd.defense.witness.fitting import Examples, Fit
-from litebd.defense.witness.regression import RegressionWitness
+from litebd.defense.witness.fitting import Fit
 from litebd.errors import LiteBDError
 
 if TYPE_CHECKING:
     from litebd.defense.defense import Defense
 
-MOST_IMAGES, MOST_BYTES = 5000, 2**30
+MOST_IMAGES, MOST_BYTES, MOST_SCORES = 5000, 2**30, 2**24
 LEAST_SKILL = 0.15
-NEARLY_AS_SKILFUL = 0.02
-_TRIMS, _REFITS = 2, 3
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The images that are used, in random order."""
+
+    levels: Tensor
+    places: Tensor  # among those given
+    first: Tensor
+    truth: Tensor | None
+    notes: list[str] = field(default_factory=list)
+
+    def listed(self, chosen: Tensor, labels: Tensor) -> tuple[SetAside, ...]:
+        pairs = zip(self.places[chosen.cpu()].tolist(), labels[chosen].tolist(), strict=True)
+        return tuple(SetAside(image=image, label=label) for image, label in sorted(pairs))
+
+    def refuse_if_overrun(self, aside: Tensor, scored: Scored) -> None:
+        overrun = poison.overrun(scored.evidence, scored.labels, scored.strong)
+        if (too_many := aside | overrun if aside.float().mean() > poison.MOST_SET_ASIDE else overrun).any():
+            raise TriggeredImagesError(self.listed(too_many, scored.labels))
 
 
 def calibrate(
@@ -44,91 +69,112 @@ def calibrate(
     encoders: Sequence[Encoder] | None,
 ) -> Calibration:
     """`clean` are batches of uint8 images, and `labels` are read after them. `encoders` replace the options'."""
-    options = defense.options
-    levels, places, given = _sample(clean, options)
-    notes = [f"a random {len(places)} of the {given} images were used"] if given > len(places) else []
-    found = None
+    options, sample = defense.options, _sampled(defense, clean, labels)
     if options.witness != "none":
         names = AUTO if options.witness == "auto" else options.witness.split(",")
-        encoders = encoders or [Encoder.fetch(name, min(levels.shape[2:])) for name in names]
-        first = torch.cat([*map(defense.first_replies, batches(levels, "asking"))])
-        truth = _truth(labels, given, places, first, notes)
-        found = _with_witness(defense, levels, first, truth, encoders, options.witness == "auto", notes)
-    if found:
-        scored, aside, witness = found
+        encoders = encoders or [Encoder.fetch(name, min(sample.levels.shape[2:])) for name in names]
+        if calibration := _with_witness(
+            defense, sample, Learner.of(encoders, sample.levels, sample.first, sample.truth)
+        ):
+            return calibration
+    coverage.check_scenes(scenes := scenes_of(sample.levels).to(sample.first.device), options)
+    scored = without_witness(defense, sample.levels)
+    sample.refuse_if_overrun(aside := scored.planted(), scored)
+    share = USUAL_FALSE_ALARMS if options.false_alarms == "auto" else options.false_alarms
+    return _calibration(sample, scored, aside, scenes, share, conformal(scored.evidence[~aside], share))
+
+
+def _with_witness(defense: Defense, sample: _Sample, learner: Learner) -> Calibration | None:
+    """None if `auto` does without."""
+    options, answered, auto = defense.options, learner.answered, defense.options.witness == "auto"
+    coverage.check_scenes(answered.scenes, options)
+    if not options.grey_traffic:
+        coverage.check_colour(learner.examples, sample.first, learner.encoders[-1].label_vectors)
+    fit = learner.fit(kept := everyone(answered))
+    coverage.check_classes(answered.labels, coverage.understood(fit, answered, kept))
+
+    scorer = WithWitness(defense, kept.nonzero()[:, 0], sample.first, sample.truth)
+    aside = proof.triggered(defense, learner, scorer, fit)
+    if aside.float().mean() > poison.MOST_SET_ASIDE:
+        raise TriggeredImagesError(sample.listed(aside, scorer.score(fit, ~aside).labels))
+    kept = ~aside
+    learner, fit = learner.taught(defense, fit, kept).settled(kept, may_shrink=auto)
+    if auto and fit.skill < LEAST_SKILL:
+        sample.notes.append(
+            f"no witness is used: it gave the classifier's answer for only {fit.agreement:.0%} of the images"
+        )
+        return None
+
+    scored = scorer.score(fit, kept)
+    if (share := options.false_alarms) == "auto":
+        share = affordable_share(scored.evidence[kept], scored.costs[kept], MOST_COST)
+        least = max(LEAST_THRESHOLD, _sparing_changes(defense, sample, fit, scored, kept))
     else:
-        scored, witness = without_witness(defense, levels), {}
-        aside = scored.planted()
+        least = 0
+    heard = fit.scales.understood[:, : len(_label_counts(sample.first))]
+    about = AboutWitness(
+        encoders=tuple(encoder.spec.origin for encoder in learner.encoders),
+        trained=learner.trained is not None,
+        agreement=round(fit.agreement, 3),
+        labelled=0 if sample.truth is None else int((sample.truth >= 0).sum()),
+        passed_on=round(scored.passed_on, 3),
+        unheard=tuple((~(heard[0] if len(heard) == 1 else heard.all(1))).nonzero()[:, 0].tolist()),
+    )
+    threshold = max(conformal(scored.evidence[kept], share), least)
+    found = _calibration(
+        sample, scored, aside, answered.scenes, share, threshold, about_witness=about, witness=learner.witness(fit)
+    )
+    # The encoder that serves has seen twice as many images as those that set the threshold, and may err far less.
+    return found.model_copy(update={"interval": (0.0, found.interval[1])}) if about.trained else found
 
-    def listed(chosen: Tensor) -> tuple[SetAside, ...]:
-        pairs = zip(places[chosen.cpu()].tolist(), scored.labels[chosen].tolist(), strict=True)
-        return tuple(SetAside(image=image, label=label) for image, label in sorted(pairs))
 
-    overrun = poison.overrun(scored.evidence, scored.labels, scored.strong)
-    if too_many := listed(aside | overrun if aside.float().mean() > poison.MOST_SET_ASIDE else overrun):
-        raise TriggeredImagesError(too_many)
-    evidence, share, least = scored.evidence[~aside], options.false_alarms, 0.0
-    if share == "auto" and scored.costs is not None:
-        share, least = affordable_share(evidence, scored.costs[~aside]), LEAST_THRESHOLD
-    share = USUAL_FALSE_ALARMS if share == "auto" else share
-    threshold, interval = conformal(evidence, share, least)
+def _sparing_changes(defense: Defense, sample: _Sample, fit: Fit, scored: Scored, kept: Tensor) -> float:
+    """The lowest threshold that spares copies with everyday changes. One that changes the answer may be a trigger."""
+    rows = torch.arange(len(fit.examples.sources), device=kept.device)[fit.examples.changed]
+    sources, first = fit.examples.sources[rows], replies_to(defense, fit.examples.levels[fit.examples.changed])
+    clean = kept[sources] & (labels_of(first) == labels_of(sample.first[sources])).all(1)
+    if not clean.any():
+        return 0
+    truth = None if sample.truth is None else sample.truth[sources[clean]]
+    changed = WithWitness(defense, rows[clean], first[clean], truth).score_by(scored.policy, fit)
+    return conformal(changed.evidence, affordable_share(changed.evidence, changed.costs, MOST_COST_IF_CHANGED))
+
+
+def _calibration(
+    sample: _Sample, scored: Scored, aside: Tensor, scenes: Tensor, share: float, threshold: float, **witness: Any
+) -> Calibration:
+    different = len(scenes[~aside].unique())
     return Calibration(
         threshold=threshold,
         false_alarms=share,
-        interval=interval,
-        images=len(evidence),
+        interval=interval_of(scored.evidence[~aside], threshold, different),
+        images=int((~aside).sum()),
+        scenes=different,
+        label_counts=_label_counts(sample.first[~aside]),
         policy=scored.policy.but(threshold=threshold),
-        set_aside=listed(aside),
-        notes=tuple(notes),
+        set_aside=sample.listed(aside, scored.labels),
+        notes=tuple(sample.notes),
         **witness,
     )
 
 
-def _with_witness(
-    defense: Defense,
-    levels: Tensor,
-    first: Tensor,
-    truth: Tensor | None,
-    encoders: Sequence[Encoder],
-    auto: bool,
-    notes: list[str],
-) -> tuple[Scored, Tensor, dict[str, Any]] | None:
-    """The scores, the images set aside, and the calibration's fields; or None if `auto` does without."""
-    examples, everyone = Examples.of(encoders, levels, first.device), torch.ones(len(first), device=first.device).bool()
-    fitted = partial(Fit, first=first, truth=truth, known=encoders[-1].label_vectors)
-    fit = fitted(examples, kept=everyone)
-    if auto and fit.skill < LEAST_SKILL:
-        notes.append(f"no witness is used: it gave the classifier's answer for only {fit.agreement:.0%} of the images")
-        return None
-    if auto:
-        smaller = replace(examples, features=examples.features.of_smaller())
-        if (other := fitted(smaller, kept=everyone)).skill >= fit.skill - NEARLY_AS_SKILFUL:
-            notes.append("the smaller witness is used, because it is as good on these images")
-            examples, encoders, fit = smaller, encoders[-1:], other
-
-    # Images with one trigger vouch for each other, so the most suspect are judged by a witness that saw none of them.
-    scorer, whole = WithWitness(defense, levels, first, truth), fit
-    for _ in range(_TRIMS):
-        trusted = poison.trusted(scorer.suspicion(fit), first)
-        fit = fitted(examples, kept=trusted)
-    scored = scorer.score(fit, trusted)
-    # That witness has met no hard image and is too sure, so one that lacks only the accused has the last word.
-    aside = ~trusted
-    for _ in range(_REFITS):
-        if (accused := scored.planted()).equal(aside):
-            break
-        aside, fit = accused, fitted(examples, kept=~accused) if accused.any() else whole
-        scored = scorer.score(fit, ~aside)
-    about = AboutWitness(
-        encoders=tuple(encoder.spec.origin for encoder in encoders),
-        agreement=round(fit.agreement, 3),
-        labelled=0 if truth is None else int((truth >= 0).sum()),
-        passed_on=round(scored.passed_on, 3),
-    )
-    return scored, aside, {"about_witness": about, "witness": RegressionWitness(encoders, fit.head(), fit.scales)}
+def _label_counts(first: Tensor) -> tuple[int, ...]:
+    labels = labels_of(first)
+    if labels.shape[1] > 1:
+        return tuple(labels.sum(0).tolist())
+    return tuple(labels[:, 0].bincount(minlength=first.shape[2] if first.is_floating_point() else 0).tolist())
 
 
-def _sample(clean: Iterable[Tensor], options: Options) -> tuple[Tensor, Tensor, int]:
+def _sampled(defense: Defense, clean: Iterable[Tensor], labels: Sequence[int] | Tensor | None) -> _Sample:
+    levels, places, given = _shuffled(clean, defense.options)
+    most = max(MOST_SCORES // defense.first_replies(levels[:1]).numel(), needed_images(defense.options.false_alarms))
+    levels, places = levels[:most], places[:most]
+    notes = [f"a random {len(places)} of the {given} images were used"] if given > len(places) else []
+    first = replies_to(defense, levels)
+    return _Sample(levels, places, first, _truth(labels, given, places, first, notes), notes)
+
+
+def _shuffled(clean: Iterable[Tensor], options: Options) -> tuple[Tensor, Tensor, int]:
     """Shuffled images in bounded memory, their places among those given, and how many were given."""
     generator, given = random.Random(0), 0
     held: list[tuple[int, Tensor]] = []

@@ -20,12 +20,15 @@ USUAL_FALSE_ALARMS = 0.015  # what `auto` means with no witness
 
 class AboutWitness(Validated):
     encoders: tuple[str, ...]
-    agreement: float  # with the classifier, on calibration images that its head had not seen
+    agreement: float  # with the classifier, on calibration images that it had not seen
     labelled: int  # images whose true labels it learned from
     passed_on: float  # the share of clean images that it does not clear
+    trained: bool = False  # whether a copy of the last encoder was fine-tuned
+    unheard: tuple[int, ...] = ()  # the labels that have too few examples, and are judged without it
 
     def __str__(self) -> str:
         names = " and ".join(name.partition("@")[0] for name in self.encoders)
+        names += ", fine-tuned" * self.trained
         taught = f", taught by {self.labelled} labels" if self.labelled else ""
         return (
             f"{names}{taught}; it agrees with the classifier on {self.agreement:.0%} of the images "
@@ -60,6 +63,8 @@ class Calibration(Validated):
     false_alarms: float
     interval: tuple[float, float]
     images: int
+    scenes: int | None = None  # near-duplicates count once
+    label_counts: tuple[int, ...] = ()  # of the images, by the classifier's answer
     policy: Policy = Field(repr=False)  # resolved: it holds that threshold, and the gates
     # Only from a file of 0.3.0, which did not record its images' size.
     policy_if_large: Policy | None = Field(None, repr=False)
@@ -111,9 +116,11 @@ class Calibration(Validated):
 
     def __str__(self) -> str:
         low, high = self.interval
+        scenes = f" of {self.scenes} different scenes" if self.scenes and self.scenes < self.images else ""
         return (
-            f"{self.images} clean images; at most {self.false_alarms:.1%} of clean answers change in expectation "
-            f"(95% interval {low:.1%} to {high:.1%}); {len(self.set_aside) or 'no'} others looked triggered"
+            f"{self.images} clean images{scenes}; at most {self.false_alarms:.1%} of clean answers change "
+            f"in expectation (95% interval {low:.1%} to {high:.1%}); "
+            f"{len(self.set_aside) or 'no'} others looked triggered"
         )
 
 

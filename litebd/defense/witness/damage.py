@@ -20,6 +20,7 @@ class Damage:
         self._kinds = (
             *(self._region, self._region, self._overlay, self._overlay, self._ghost, self._waves),
             *(self._noise, self._curves, self._strokes, self._shading, self._coarse, self._warp),
+            *(self._blots, self._blots, self._streak),
         )
 
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -58,6 +59,30 @@ class Damage:
         y, x = ((axis - self._random.uniform(reach, 1 - reach)).abs() / reach for axis in self._axes(image))
         inside = y**power + x**power < 1
         return torch.where(inside, self._picture(image), image)
+
+    def _blots(self, image: Tensor) -> Tensor:
+        """A few soft spots or rings of one colour, which may pass for dirt or light."""
+        (y, x), count, ring = self._axes(image), self._random.choice((1, 1, 2, 6)), self._random.random() < 0.25
+        for _ in range(count):
+            reach = self._between(0.03, 0.1) / count**0.5
+            radii = torch.hypot(y - self._random.uniform(0.1, 0.9), x - self._random.uniform(0.1, 0.9)) / reach
+            cover = (1.5 - 5 * (radii - 1).abs() if ring else 3 - 3 * radii).clamp(0, 1)
+            image = torch.lerp(image, self._shade(image), cover * self._between(0.5, 1))
+        return image
+
+    def _streak(self, image: Tensor) -> Tensor:
+        """One curve across part of the image, from a scratch to a broad shadow."""
+        (y, x), radius, angle = self._axes(image), self._between(0.25, 3), self._random.uniform(0, 2 * math.pi)
+        y, x = y - self._random.uniform(0.25, 0.75), x - self._random.uniform(0.25, 0.75)
+        off = (torch.hypot(y - radius * math.sin(angle), x - radius * math.cos(angle)) - radius).abs()
+        width = self._between(0.006, 0.08)
+        cover = (1.5 - 1.5 * off / width).clamp(0, 1) * (torch.hypot(y, x) < self._between(0.25, 1))
+        return torch.lerp(image, self._shade(image), cover * min(1, self._between(0.06, 0.12) / width**0.5))
+
+    def _shade(self, like: Tensor) -> Tensor:
+        """Near black, near white, or any colour."""
+        colour = self._field(like, 1)
+        return self._random.choice((0.2 * colour, 1 - 0.2 * colour, colour))
 
     def _overlay(self, image: Tensor) -> Tensor:
         return torch.lerp(image, self._picture(image).expand_as(image), self._between(0.08, 0.25))

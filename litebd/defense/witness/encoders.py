@@ -25,7 +25,7 @@ AUTO = "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3
 LABEL_VECTORS = "label_vectors"
 _LOGIT_SCALE = 24  # makes IMAGENET about as sure of a unit summary as SigLIP is
 _PATCHES = 8  # along a side, for a plain vision transformer
-_SIDES = (128, 224)  # a network that takes any size gets the image's own, within these
+_SIDES = (128, 160)  # a network that takes any size gets the image's own, within these
 _STAGES = 4
 _CHUNK = 32
 
@@ -157,6 +157,13 @@ def features_of(encoders: Sequence[Encoder], pixels: Tensor) -> Features:
         summaries = tuple(summary for each in outputs for summary in each[:-1])
         parts.append(Features(summaries, outputs[-1][-1], pixel_statistics(chunk)))
     return Features.joined(parts)
+
+
+def logits_of(encoder: Encoder, pixels: Tensor) -> Tensor:
+    """For an encoder with label vectors."""
+    summaries = torch.cat([moved_to(encoder, chunk)(chunk, texture=False)[0] for chunk in chunks_of(pixels)])
+    assert encoder.label_vectors is not None
+    return summaries @ encoder.label_vectors.T
 
 
 def chunks_of(pixels: Tensor) -> Sequence[Tensor]:

@@ -8,6 +8,17 @@ from torch import Tensor, nn
 
 from litebd.defense.witness.encoders import Features, within
 
+# An image is damaged if it is like the damaged copies, odd if it is far from the calibration images, and strange if it
+# is far from their everyday changes too. The last is a trained encoder's. Any that a witness lacks is 0.
+SIGNS = (
+    "damaged texture",
+    "damaged pixels",
+    "odd texture",
+    "odd pixels",
+    "strange texture",
+    "strange pixels",
+    "damaged scene",
+)
 _GAMMA, _RIDGE = 0.35, 0.08
 _SHRINKAGE = 0.1
 _MOST_DEVIATIONS = 6
@@ -54,50 +65,57 @@ class Distance(nn.Module):
 
 
 class Head(nn.Module):
-    """`label_vectors` are (T, D) for the last summary; zeros unless its encoder knows the classifier's labels."""
+    """`label_vectors` are (T, D) for the last summary; zeros unless its encoder knows the classifier's labels.
 
-    def __init__(
-        self, scores: Regression, damage: list[Regression], oddness: list[Distance], label_vectors: Tensor
-    ) -> None:
+    `signs` are named as the first few of SIGNS.
+    """
+
+    def __init__(self, scores: Regression, signs: Mapping[str, nn.Module], label_vectors: Tensor) -> None:
         super().__init__()
         self.scores, self.label_vectors = scores, nn.Buffer(label_vectors)
-        (self.damaged_texture, self.damaged_pixels), (self.odd_texture, self.odd_pixels) = damage, oddness
+        self._names = [name.replace(" ", "_") for name in SIGNS if name in signs]
+        for name in self._names:
+            self.add_module(name, signs[name.replace("_", " ")])
 
     @classmethod
     def restored(cls, tensors: Mapping[str, Tensor]) -> Self:
-        damage = [Regression(**within(f"damaged_{part}.", tensors)) for part in ("texture", "pixels")]
-        oddness = [Distance(**within(f"odd_{part}.", tensors)) for part in ("texture", "pixels")]
-        return cls(Regression(**within("scores.", tensors)), damage, oddness, tensors["label_vectors"])
+        parts = {name: within(f"{name.replace(' ', '_')}.", tensors) for name in SIGNS}
+        signs = {
+            name: (Distance if "whitening" in part else Regression)(**part) for name, part in parts.items() if part
+        }
+        return cls(Regression(**within("scores.", tensors)), signs, tensors["label_vectors"])
 
     @classmethod
-    def fit(cls, features: Features, damaged: Tensor, targets: Tensor, label_vectors: Tensor) -> Self:
-        """`damaged` marks the rows that are damaged copies of others, whose (N, T, 2) targets they share."""
+    def fit(cls, features: Features, copied: Tensor, damaged: Tensor, targets: Tensor, label_vectors: Tensor) -> Self:
+        """A row that is `copied` from another shares its (N, T, 2) targets. If not `damaged`, it is clean too."""
         scales = [
             each.var(0).sum().mul(len(features.summaries)).sqrt().expand(each.shape[1]) for each in features.summaries
         ]
         scores = Regression.fit(torch.cat(features.summaries, 1), torch.cat(scales) + 1e-6, targets.flatten(1))
-        damage, distances = [], []
-        for inputs in (features.texture, features.pixels):
+        signs: dict[str, nn.Module] = {}
+        for part, inputs in (("texture", features.texture), ("pixels", features.pixels)):
             spread = inputs.std(0) + 1e-3
-            damage.append(Regression.fit(inputs, spread * inputs.shape[1] ** 0.5, damaged[:, None].float() - 1))
-            # The floor keeps a feature that never varies from turning rounding into oddness.
-            distances.append(Distance.fit(inputs[~damaged], inputs[~damaged].std(0) + 0.1 * spread))
-        return cls(scores, damage, distances, label_vectors)
+            signs[f"damaged {part}"] = Regression.fit(
+                inputs, spread * inputs.shape[1] ** 0.5, damaged[:, None].float() - 1
+            )
+            for kind, usual in (("odd", inputs[~copied]), ("strange", inputs[~damaged])):
+                # The floor keeps a feature that never varies from turning rounding into oddness.
+                signs[f"{kind} {part}"] = Distance.fit(usual, usual.std(0) + 0.1 * spread)
+        return cls(scores, signs, label_vectors)
 
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
-        """(N, T, 3): the predicted targets, then the encoder's own logits. And a column for each of SIGNS."""
-        signs = [
-            self.damaged_texture(features.texture),
-            self.damaged_pixels(features.pixels),
-            self.odd_texture(features.texture),
-            self.odd_pixels(features.pixels),
-        ]
+        """(N, T, 3): the predicted targets, then the encoder's own logits. And a column for each of its signs."""
+        signs = [getattr(self, name)(getattr(features, name.partition("_")[2])) for name in self._names]
         predicted = self.scores(torch.cat(features.summaries, 1)).unflatten(1, (-1, 2))
         own = features.summaries[-1] @ self.label_vectors.T
         return torch.cat([predicted, own[..., None]], 2), torch.cat(signs, 1)
 
 
-SIGNS = ("damaged texture", "damaged pixels", "odd texture", "odd pixels")
+def with_trained(predicted: Tensor, signs: Tensor, trained: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A head's outputs, with those of a trained encoder beside them."""
+    if trained is None:
+        return predicted, signs
+    return torch.cat([predicted, trained[:, :-1, None]], 2), torch.cat([signs, trained[:, -1:]], 1)
 
 
 def _squares(rows: Tensor) -> Tensor:

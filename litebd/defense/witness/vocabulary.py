@@ -7,6 +7,12 @@ from functools import cache
 from statistics import fmean
 
 LEAST_NOUNS = 0.6  # of the labels
+_OF_THE_BODY = (
+    "n052",
+    "n053",
+    "n054",
+    "n055",
+)  # WordNet's cells, tissues and organs, which only a specialist tells apart
 
 
 def in_words(label: str) -> str:
@@ -26,7 +32,8 @@ def nouns_among(labels: Sequence[str]) -> list[bool]:
 
     Two that come to the same words, such as `apple, fresh` and `apple, rotten`, do not count.
     """
-    nouns = {noun for names in _synsets("imagenet-22k").values() for noun in _nouns(names) if len(noun) > 2}
+    pictured = (names for number, names in _synsets("imagenet-22k").items() if not number.startswith(_OF_THE_BODY))
+    nouns = {noun for names in pictured for noun in _nouns(names) if len(noun) > 2}
     counts = Counter(captions := [*map(in_words, labels)])
     return [counts[c] == 1 and not nouns.isdisjoint({c, c.removesuffix("s"), c.removesuffix("es")}) for c in captions]
 

@@ -36,7 +36,7 @@ def trade_off(found: Assessment) -> list[Setting]:
     settings = [_setting(found, calibration.false_alarms if calibration else None, None)]
     for share in _SHARES:
         if len(records) >= needed_images(share) and share != settings[0].false_alarms:
-            threshold = conformal(evidence, share)[0]
+            threshold = conformal(evidence, share)
             settings.append(_setting(found, share, threshold))
             if not threshold:  # every answer that can change has changed
                 break
