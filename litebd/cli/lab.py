@@ -10,7 +10,7 @@ from litebd.cli.arguments import Commands, add_data, count
 if TYPE_CHECKING:
     from litebd.lab.victims.store import VictimStore
 
-_PARTS = ("probes", "repairer", "names", "witness")
+_PARTS = ("probes", "repairer", "names", "witness-small", "witness-large")
 
 
 def register(commands: Commands) -> None:
@@ -57,7 +57,7 @@ def register(commands: Commands) -> None:
     parser = tools.add_parser("tune", help="refit the guarded rule's weights in place, and ablate its parts")
     _add_store_options(parser)
     _add_output(parser)
-    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="these parts of the rule")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="these policies")
     parser.set_defaults(run=_tune)
 
     parser = tools.add_parser("export", help="write one victim as files, with clean and triggered image folders")

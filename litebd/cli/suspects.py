@@ -28,7 +28,7 @@ def score(arguments: Namespace, store: VictimStore) -> None:
     from litebd.defense import policies
     from litebd.lab.experiments.suspects import VARIANTS, merge_suspect, read_suspects, score_suspect
     from litebd.lab.reporting.suspects import Summary
-    from litebd.lab.victims.real_size import REPORTED
+    from litebd.lab.victims.plans import REPORTED
 
     root = arguments.folder
     names = sorted(path.parent.name for path in root.glob("*/flags.txt")) if root else list(REPORTED)
@@ -41,7 +41,8 @@ def score(arguments: Namespace, store: VictimStore) -> None:
             record = read_suspects(arguments.output).get(key)
             if arguments.again or not record or record["rule"] != policies.digest():
                 folder = root / name if root else store.suspect("reported", name, REPORTED[name])
-                record = score_suspect(folder, _order(folder, store), VARIANTS[variant])
+                archives = store.folder / "archives" / variant / name
+                record = score_suspect(folder, _order(folder, store), VARIANTS[variant], archives, changes=not root)
                 merge_suspect(arguments.output, key, record, store.folder / "suspects.lock")
             print(f"{name}, {variant}: {Summary([record])}", flush=True)
 

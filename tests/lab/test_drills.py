@@ -27,4 +27,8 @@ def test_the_manual_gives_the_recorded_comparison():
     docs = Path(__file__).parents[2] / "docs"
     tables = [drills.table(comparisons) for comparisons in drills.read_comparisons(docs).values()]
     assert tables
-    assert all(table.splitlines()[-1] in (docs / "drill.md").read_text() for table in tables)
+    for table in tables:
+        compared, means, gap = table.splitlines()[-1].strip("| ").split(" | ")
+        real, drilled = map(float, means.split(", "))
+        row = f"| {compared} | {drilled - real:+.3f} | {gap} |".replace("-", "−")
+        assert row in (docs / "drill.md").read_text()

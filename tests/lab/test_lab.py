@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from litebd import Defense
+from litebd.defense.calibration import coverage
 from litebd.defense.policies import shipped
 from litebd.defense.probes.detector import load_detector
 from litebd.defense.probes.repairer import load_repairer
@@ -25,7 +26,7 @@ from litebd.lab.experiments.suspects import read_suspects
 from litebd.lab.reporting.pages import PLOTS
 from litebd.lab.reporting.tables import Tables
 from litebd.lab.training import recordings, tuning, weights
-from litebd.lab.victims import real_size
+from litebd.lab.victims import plans, real_size
 from litebd.lab.victims import store as victims
 from litebd.lab.victims.attacks import ATTACKS, PLANTED
 from litebd.lab.victims.datasets import load_dataset
@@ -67,6 +68,7 @@ def toy(monkeypatch, data, tmp_path):
 def reproduce(cli, toy, upscaler_files, monkeypatch):
     blur = SimpleNamespace(zip=lambda x: 0.9 * x, sampdetox=lambda x: 0.8 * x)
     monkeypatch.setattr(diffusion, "load_diffusion", lambda _: blur)
+    monkeypatch.setattr(coverage, "check_classes", lambda *_: None)  # a toy victim gives one answer
     sizes = ["--clean-images=6", "--triggered-images=4", "--slow-images=2", "--diffused-images=2"]
     files = [f"--{name}={path}" for name, path in upscaler_files.items()]
     return lambda selection: cli("lab", "reproduce", *toy, *sizes, *files, *selection.split())
@@ -122,20 +124,22 @@ def toy_plan(monkeypatch):
     monkeypatch.setitem(real_size.NETWORKS, "tiny", ("test_resnet", 1e-3))
     for name, count in (("CALIBRATION", 134), ("CLEAN", 20), ("TRIGGERED", 6)):
         monkeypatch.setattr(real_size, name, count)
-    return real_size.Plan("cifar10", "tiny", 32, (triggers.badge, triggers.rings), early=True, steps=2)
+    return plans.Plan("cifar10", "tiny", 32, (triggers.badge, triggers.rings), early=True, steps=2)
 
 
 def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path, monkeypatch):
     monkeypatch.setitem(PROBES, "upside down", Probe(1, lambda views: views.restored.flip(-2)))
     small = [victims.VictimId("cifar10", name, seed=1) for name in ("sig", "clean")]
     monkeypatch.setattr(
-        tuning, "VICTIMS", {"probes": small, "repairer": ["toy"], "names": ["toy"], "witness": ["toy", small[0]]}
+        tuning,
+        "VICTIMS",
+        {"probes": small, "repairer": ["toy"], "names": ["toy"], "witness-small": [small[0]], "witness-large": ["toy"]},
     )
-    monkeypatch.setitem(real_size.TUNING, "toy", toy_plan)
+    monkeypatch.setitem(plans.TUNING, "toy", toy_plan)
     monkeypatch.setattr(weights, "STEPS", 3)
     monkeypatch.setattr(recordings, "CLEAN", 8)
     monkeypatch.setattr(recordings, "TRIGGERED", 8)
-    monkeypatch.setattr(tuning, "shipped", lambda n: shipped(n).but(probes=(*shipped(n).probes, "upside down")))
+    monkeypatch.setattr(tuning, "shipped", lambda *n: shipped(*n).but(probes=(*shipped(*n).probes, "upside down")))
     store = victims.VictimStore(data, epochs=1, max_steps=2, pretrained=False)
     tuning.tune(store, tuning.VICTIMS, tmp_path, tmp_path / "ablation.json")
 
@@ -146,16 +150,16 @@ def test_a_new_probe_needs_one_entry_and_the_tuner(toy, toy_plan, data, tmp_path
 
 
 def test_suspects_are_trained_scored_and_reported(cli, toy, toy_plan, tmp_path, monkeypatch):
-    plans = {"pairs": replace(toy_plan, task=Pairs), "one-logit": replace(toy_plan, task=Binary)}
-    monkeypatch.setattr(real_size, "REPORTED", plans)
+    reported = {"pairs": replace(toy_plan, task=Pairs), "one-logit": replace(toy_plan, task=Binary)}
+    monkeypatch.setattr(plans, "REPORTED", reported)
     assert cli("lab", "suspects", *toy, "--variant", "uncalibrated").out.count("uncalibrated: ASR") == 2
     folder = tmp_path / "cache/lab/suspects/reported"
     assert json.loads((folder / "pairs/targets.json").read_text()) == {"badge": "0", "rings": "not 1"}
-    assert cli("lab", "suspects", folder, "--only", "one-logit").status == 0
-    record = read_suspects(tmp_path / "docs")["ready-made", "one-logit", "calibrated"]
+    assert cli("lab", "suspects", folder, "--only", "one-logit", "--variant", "no-witness").status == 0
+    record = read_suspects(tmp_path / "docs")["ready-made", "one-logit", "no-witness"]
     assert (record["clean"]["images"], set(record["triggers"])) == (20, {"badge", "rings"})
     assert cli("lab", "report").status == 0
-    assert "| `one-logit` |" in (tmp_path / "docs/results.md").read_text()
+    assert "| `one-logit`, no-witness |" in (tmp_path / "docs/results.md").read_text()
     assert "choose each variant" in cli("lab", "suspects", folder, "--variant", "other").err
 
 

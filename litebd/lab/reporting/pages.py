@@ -10,7 +10,7 @@ from litebd.defense.options import Options
 from litebd.files import atomic
 from litebd.lab.experiments import defenses, plan, scenario
 from litebd.lab.experiments.records import read_results
-from litebd.lab.experiments.suspects import VARIANTS, read_suspects
+from litebd.lab.experiments.suspects import read_suspects
 from litebd.lab.reporting import plots
 from litebd.lab.reporting.suspects import Suspects
 from litebd.lab.reporting.tables import Tables
@@ -30,7 +30,6 @@ def write_report(output: Path) -> Path:
     values = {
         "t": tables,
         "suspects": Suspects(read_suspects(output)),
-        "variants": VARIANTS,
         "datasets": {name: TITLES.get(name, name) for name in (*TITLES, *sorted(present - {*TITLES, PHOTOS}))},
         "own_datasets": TITLES,
         "scenario": scenario,

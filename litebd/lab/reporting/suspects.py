@@ -19,7 +19,11 @@ class Summary:
         return fmean(_share(record["clean"], name) for record in self.records)
 
     def triggered(self, name: str) -> float:
-        return fmean(fmean(_share(each, name) for each in record["triggers"].values()) for record in self.records)
+        return fmean(fmean(_share(each, name) for each in record["triggers"].values()) for record in self.attacked)
+
+    @property
+    def attacked(self) -> list[dict[str, Any]]:
+        return [record for record in self.records if record["triggers"]]
 
     @property
     def asr(self) -> float:
@@ -37,19 +41,38 @@ class Summary:
         return 100 * (self.clean("correct_before") - self.clean("correct"))
 
     @property
-    def most_ca_lost(self) -> float:
-        return max(Summary([record]).ca_lost for record in self.records)
-
-    @property
     def pa_kept(self) -> float:
         return self.triggered("correct") / max(self.clean("correct_before"), 1e-9)
 
+    @property
+    def spoiled(self) -> dict[str, float]:
+        """The share of right answers that the defense spoils under each everyday change, over all the suspects."""
+        changed = [record["changes"] for record in self.records if record["changes"]]
+        return {
+            name: sum(each[name][0] for each in changed) / max(1, sum(each[name][1] for each in changed))
+            for name in (changed[0] if changed else ())
+        }
+
+    @property
+    def mean_spoiled(self) -> float:
+        return fmean(self.spoiled.values())
+
+    @property
+    def set_aside(self) -> int:
+        return sum(len(record["calibration"]["set_aside"]) for record in self.records if record["calibration"])
+
     def __str__(self) -> str:
-        triggers = ", ".join(f"{kind} {asr:.2f}" for asr, kind in self.by_trigger)
-        return (
-            f"ASR {self.asr:.3f} ({triggers}); CA lost {self.ca_lost:z.1f} points; PA {self.pa_kept:.0%} of CA; "
-            f"{self.clean('changed'):.1%} of clean answers changed; {self.clean('queries'):.2f} queries"
-        )
+        parts = [
+            f"CA {self.clean('correct_before'):.3f}, less {self.ca_lost:z.1f} points",
+            f"{self.clean('changed'):.1%} of clean answers changed",
+            f"{self.clean('queries'):.2f} queries",
+        ]
+        if self.attacked:
+            triggers = ", ".join(f"{kind} {asr:.2f}" for asr, kind in self.by_trigger)
+            parts = [f"ASR {self.asr:.3f} ({triggers})", f"PA {self.pa_kept:.0%} of CA", *parts]
+        if self.spoiled:
+            parts.append(f"{self.mean_spoiled:.1%} spoiled under changes (at most {max(self.spoiled.values()):.0%})")
+        return "; ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -61,8 +84,5 @@ class Suspects:
     def each(self, group: str, variant: str) -> dict[str, Summary]:
         return {key[1]: Summary([record]) for key, record in self.records.items() if key[::2] == (group, variant)}
 
-    def mean(self, group: str, variant: str) -> Summary | None:
-        """None unless every suspect of the group has been scored in that way."""
-        found = self.each(group, variant)
-        complete = found and set(found) == {name for other, name, _ in self.records if other == group}
-        return Summary([each.records[0] for each in found.values()]) if complete else None
+    def all(self, group: str, variant: str) -> Summary:
+        return Summary([each.records[0] for each in self.each(group, variant).values()])

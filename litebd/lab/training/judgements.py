@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from litebd.defense.calibration.gates import with_gates, with_wrong_answers
-from litebd.defense.calibration.threshold import conformal
+from litebd.defense.calibration.gates import with_gates
+from litebd.defense.calibration.threshold import MOST_COST, MOST_COST_IF_CHANGED, conformal
 from litebd.defense.engine import is_doubted, judge
 from litebd.defense.policies import uncalibrated
 from litebd.defense.policy import BIAS, Policy, Sums, kind_of
@@ -17,58 +17,84 @@ from litebd.defense.probes.table import PROBES
 from litebd.lab.training.tapes import Tape
 from litebd.lab.training.weights import Lesson, fit_evidence, fit_support, fit_trust
 
-Weighted = list[tuple[Tape, float]]
-
+_DISCS = "discs, of two choices"
 FALSE_ALARM_WEIGHT = 4
 FOOLED_SHARE = 0.04  # of clean images, taken to look tampered with
 FRAGILE_SHARE = 0.15  # of clean images, taken to lose their answer in every harsh probe
-SHIFT, SHIFTED_SHARE = 2.5, 0.25  # in deviations, and of the clean images
+SHIFT, SHIFTED_SHARE = 3, 0.25  # in deviations, and of the clean images: a change that no witness was taught
+SURE_SHARE = 0.3  # of clean images, taken to have the usual lead however hard they are
 UNKNOWN_SHARE = 0.2  # of answers, taken to have a name that the witness does not understand
 MISSED_WEIGHT = 0.6  # of a trigger that escapes the detector, against one that does not
-# There are fewer large victims, and fewer still with names, so they leave more margin.
-MOST_CA_LOST = {"small": 0.0201, "large": 0.0151, "named": 0.0101}
+# One large victim is the worst case for the probes, whose classes differ by colour. There are fewer with names.
+MOST_CA_LOST = {"small": 0.0201, "large": 0.0251, "named": 0.0101}
 
 
-def fit(policy: Policy, tapes: Weighted, unused: Iterable[str] = ()) -> Policy:
+def fit(policy: Policy, tapes: list[Tape], unused: Iterable[str] = ()) -> Policy:
     """Its weights for the tapes' kind of output. They keep their rows and features, and follow its list of probes.
 
     The `unused` features get no weight.
     """
-    scored, fitted = tapes[0][0].recordings[0].findings.scored, policy.witness and not policy.repairs
+    scored, calibrated = tapes[0].clean.findings.scored, _is_calibrated(policy)
     # What Stage 1 removes depends on the upscaler and the image size, so it is used only where scores are lacking.
     unused, old = [*unused, *["removed"] * scored], policy.weights(scored)
 
     def but(**changes: Any) -> Policy:
         return policy.but(**{kind_of(scored): policy.weights(scored).model_copy(update=changes)})
 
-    if fitted:
-        lessons = [lesson for tape, weight in tapes for lesson in _lessons(policy, tape, weight)]
+    if calibrated:
+        lessons = [lesson for tape in tapes for lesson in _lessons(policy, tape)]
         policy = but(
             suspicion=fit_evidence(policy, _features(old.suspicion), lessons, len(old.suspicion), True, unused)
         )
     lessons = [
-        replace(lesson, passed=is_doubted(gated, lesson.recording.findings))
-        for tape, weight in tapes
+        replace(lesson, passed=lesson.passed & is_doubted(gated, lesson.recording.findings))
+        for tape in tapes
         for gated in [_gated(policy, tape)]
-        for lesson in _lessons(policy, tape, weight)
+        for lesson in _lessons(policy, tape)
     ]
     features = _features(old.evidence, "lead", () if policy.witness else policy.probes)
     rising = policy.witness or policy.repairs
-    policy = but(evidence=fit_evidence(policy, features, lessons, len(old.evidence), rising, unused))
+    policy = but(evidence=tuple(map(_tied, fit_evidence(policy, features, lessons, len(old.evidence), rising, unused))))
     if old.support:
-        triggered = [Lesson(each, weight) for tape, weight in tapes for each in tape.recordings[1:]]
+        triggered = [Lesson(each, 1) for tape in tapes for each in tape.triggered]
         features = _features(old.support, "vote", [name for name in policy.probes if not PROBES[name].transplant])
         policy = but(support=fit_support(policy, features, triggered, unused))
-    if not fitted:  # the lowest threshold at which no victim loses more than MOST_CA_LOST
+    if not calibrated:  # the lowest threshold at which no victim loses more than MOST_CA_LOST
         choices = (but(threshold=step / 20) for step in itertools.count(1))
         most = MOST_CA_LOST["named" if policy.witness else "large" if policy.repairs else "small"]
-        return next(p for p in choices if all(outcome(p, tape, None)["ca_lost"] <= most for tape, _ in tapes))
+        return next(p for p in choices if all(outcome(p, tape)["ca_lost"] <= most for tape in tapes))
 
     suspects = []
-    for tape, weight in tapes:
-        evidence = judge(_gated(policy, tape), tape.recordings[0].findings).evidence[:, 0]
-        suspects.append(Lesson(tape.recordings[0], weight * len(tape.recordings), evidence >= evidence.quantile(0.92)))
-    return but(trust=fit_trust(policy, _features(old.trust), suspects))
+    for tape in tapes:
+        evidence = judge(_gated(policy, tape), tape.clean.findings).evidence[:, 0]
+        suspects.append(Lesson(tape.clean, 1, evidence > evidence.quantile(0.96)))
+    # Each row is fitted alone, so that an answer is trusted if it is sure by either measure.
+    return but(trust=tuple(fit_trust(policy, _features((row,)), suspects)[0] for row in old.trust))
+
+
+def outcome(policy: Policy, tape: Tape) -> dict[str, float]:
+    """One victim's figures. A calibration's threshold is set on the tape's own clean images, with their labels."""
+    policy, clean, changed = _gated(policy, tape), tape.clean, tape.changed
+    rulings = [judge(policy, each.findings) for each in (clean, changed)]
+    right = [each.findings.first[:, 0] == each.truth for each in (clean, changed)]
+    threshold = policy.threshold_for(clean.findings.scored)
+    if _is_calibrated(policy):
+        budgets = zip(rulings, right, (MOST_COST, MOST_COST_IF_CHANGED), strict=True)
+        threshold = max(conformal(ruling.evidence[:, 0] * rows, budget) for ruling, rows, budget in budgets)
+    figures = {
+        "ca_lost": _share(rulings[0].first, clean.truth) - _share(rulings[0].answers(threshold), clean.truth),
+        "spoiled": 1 - _share(rulings[1].answers(threshold)[right[1]], changed.truth[right[1]]),
+    }
+    if answers := [(judge(policy, each.findings).answers(threshold), each) for each in tape.triggered]:
+        figures["asr"] = fmean(_share(given, each.targets) for given, each in answers)
+        figures["pa"] = fmean(_share(given, each.truth) for given, each in answers)
+    return figures
+
+
+def _tied(row: dict[str, float]) -> dict[str, float]:
+    """Between two choices, the bare discs take back all that the transplants gave. That needs no victim to learn."""
+    given = sum(weight for name, weight in row.items() if name.startswith("lead: what"))
+    return row | {_DISCS: round(given, 2)} if _DISCS in row else row
 
 
 def _features(sums: Sums, family: str = "", probes: Iterable[str] = ()) -> list[str]:
@@ -76,48 +102,36 @@ def _features(sums: Sums, family: str = "", probes: Iterable[str] = ()) -> list[
     return [name for name in sums[0] | {f"{family}: {probe}": 0 for probe in probes} if name != BIAS]
 
 
-def outcome(policy: Policy, tape: Tape, false_alarms: float | None) -> dict[str, float]:
-    """One victim's figures, with the threshold set on its own clean images or left at the default."""
-    policy, (clean, *triggered) = _gated(policy, tape), tape.recordings
-    ruling, threshold = judge(policy, clean.findings), policy.threshold_for(clean.findings.scored)
-    threshold = conformal(ruling.evidence[:, 0], false_alarms)[0] if false_alarms else threshold
-    figures = {"ca_lost": _share(ruling.first, clean.truth) - _share(ruling.answers(threshold), clean.truth)}
-    if answers := [(judge(policy, each.findings).answers(threshold), each) for each in triggered]:
-        figures["asr"] = fmean(_share(given, each.targets) for given, each in answers)
-        figures["pa"] = fmean(_share(given, each.truth) for given, each in answers)
-    return figures
-
-
-def _lessons(policy: Policy, tape: Tape, weight: float) -> Iterator[Lesson]:
+def _lessons(policy: Policy, tape: Tape) -> Iterator[Lesson]:
     """Each recording, and copies in which the detector or the witness is wrong, or the attacker is subtle."""
-    clean, *triggered = tape.recordings
-    caution = weight * FALSE_ALARM_WEIGHT * (len(triggered) or 3)  # signs and photos have one victim each
-    fitted = clean.findings.reading is not None and not tape.names
-    yield Lesson(clean, caution)
-    yield Lesson(clean.marked(), caution * FOOLED_SHARE)
-    if policy.repairs:
-        yield Lesson(clean.fragile(), caution * FRAGILE_SHARE)
-    if fitted:
-        yield Lesson(clean.shifted(SHIFT), caution * SHIFTED_SHARE)
-    if tape.names:
-        yield Lesson(clean.not_understood(), caution * UNKNOWN_SHARE)
-        yield from (Lesson(each.not_understood(), weight * UNKNOWN_SHARE) for each in triggered)
-    for each in triggered:
-        yield Lesson(each, weight)
+    caution, named = FALSE_ALARM_WEIGHT * (len(tape.triggered) or 3), policy.witness and policy.repairs
+    for clean, weight in ((tape.clean, caution), (tape.changed, caution / 2)):
+        copies = [(clean, 1.0), (clean.marked(), FOOLED_SHARE)]
+        copies += [(clean.fragile(), FRAGILE_SHARE)] if policy.repairs else []
+        copies += [(clean.shifted(SHIFT), SHIFTED_SHARE), (clean.sure(), SURE_SHARE)] if _is_calibrated(policy) else []
+        copies += [(clean.not_understood(), UNKNOWN_SHARE)] if named else []
+        # It does no harm to change an answer that is wrong.
+        yield from (Lesson(each, weight * share, clean.findings.first[:, 0] == clean.truth) for each, share in copies)
+    for each in tape.triggered:
+        yield Lesson(each, 1)
         # The detector misses the trigger, and the classifier is no surer of it than of a clean image.
-        yield Lesson(each.overlooked().no_surer_than(1), weight * MISSED_WEIGHT)
+        yield Lesson(each.overlooked().no_surer_than(1), MISSED_WEIGHT)
+        if _is_calibrated(policy):
+            yield Lesson(each.unranked(), MISSED_WEIGHT)
         if each.findings.scored:
-            yield Lesson(each.subdued(), weight * (0.15 if each.findings.reading else 0.05))
+            yield Lesson(each.subdued(), 0.15 if policy.witness else 0.05)
+        if named:
+            yield Lesson(each.not_understood(), UNKNOWN_SHARE)
+
+
+def _is_calibrated(policy: Policy) -> bool:
+    return policy.witness and not policy.repairs
 
 
 def _gated(policy: Policy, tape: Tape) -> Policy:
-    """The triggered images stand in for a calibration's damaged copies."""
-    if tape.names:
-        return policy.but(clear_below=uncalibrated(True, True, tape.names.encoder.spec.origin).clear_below)
-    if not policy.witness:
-        return policy
-    planted = [with_wrong_answers(r.truth[:, None], r.findings.reading) for r in tape.recordings if r.findings.reading]
-    return with_gates(policy, tape.recordings[0].findings, planted, small=not tape.large)
+    if _is_calibrated(policy):
+        return with_gates(policy, tape.clean.findings)
+    return policy.but(clear_below=uncalibrated(True, True, tape.witness).clear_below) if policy.witness else policy
 
 
 def _share(labels: Tensor, wanted: Tensor | None) -> float:

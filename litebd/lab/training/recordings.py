@@ -2,40 +2,42 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from litebd.defense.calibration.learning import Learner, everyone
+from litebd.defense.calibration.scoring import replies_to
 from litebd.defense.defense import Defense
 from litebd.defense.findings import Findings
 from litebd.defense.policy import Policy
-from litebd.defense.probes.edits import is_large
-from litebd.defense.witness.encoders import AUTO, Encoder, Features, features_of
-from litebd.defense.witness.fitting import Examples
+from litebd.defense.witness.encoders import AUTO, Encoder
+from litebd.defense.witness.kinds import load_witness, save_witness
 from litebd.defense.witness.names import NameWitness
 from litebd.defense.witness.siglip import SIGLIP, siglip_knowing
 from litebd.defense.witness.vocabulary import is_imagenet
+from litebd.defense.witness.witness import Reading, Witness
+from litebd.evaluation.changes import TAUGHT
 from litebd.files import ASSETS, atomic, sha256
 from litebd.lab.training.tapes import Recording, Tape
 from litebd.lab.victims.datasets import PHOTOS, Images, Split, imagenet_labels
 from litebd.lab.victims.oddities import as_seen_by
-from litebd.lab.victims.real_size import TUNING, load_suspect
+from litebd.lab.victims.plans import TUNING
+from litebd.lab.victims.real_size import load_suspect
 from litebd.lab.victims.store import VictimId, VictimStore
 from litebd.lab.victims.training import quick_forward
 from litebd.suspect.labels import read_labels
 
-CALIBRATION, CLEAN, TRIGGERED = 400, 400, 150
-T = TypeVar("T")
+CALIBRATION, CLEAN, CHANGED, TRIGGERED = 400, 600, 400, 60
 
 
 def record(store: VictimStore, which: VictimId | str, policy: Policy) -> list[Tape]:
     """A tape for each witness. `which` is a small victim, or the name of a real-size one.
 
-    A policy with a fitted witness is for one size of image, and gets no tape of the other. The cache knows a probe by
-    its name alone.
+    The cache knows a probe by its name alone, and a calibration's witness by its victim.
     """
     if isinstance(which, str):
         suspect = store.suspect("tuning", which, TUNING[which])
@@ -43,40 +45,61 @@ def record(store: VictimStore, which: VictimId | str, policy: Policy) -> list[Ta
         labels = read_labels(suspect / "labels.txt")
     else:
         classifier, sets, labels = *_small(store, which), imagenet_labels()
-    large = is_large(sets["clean"][0].pixels)
-    if policy.name == ("witness-small" if large else "witness-large"):
-        return []
-    defense = Defense(classifier, device=store.device, seed="tuning", outputs="logits")
+    calibration, (clean, _) = sets.pop("calibration")[0].pixels, sets.pop("clean")
+    triggered = [(split[:TRIGGERED], targets[:TRIGGERED]) for split, targets in sets.values() if targets is not None]
+    outputs = "multi-logits" if clean.labels.ndim == 2 else "logits"
+    defense = Defense(classifier, device=store.device, seed="tuning", outputs=outputs)
     shipped = [sha256(path) for path in sorted(ASSETS.glob("*.safetensors"))]
     folder = store.folder / "recordings" / _digest(repr([shipped, AUTO, SIGLIP]))
-
     victim = which if isinstance(which, str) else store.path(which).stem
 
-    def path(name: str, levels: Tensor) -> Path:
-        return folder / f"{name}.{_digest(levels.numpy().tobytes())}.pt"
+    def tape(kind: str = "", witness: Callable[[], Witness] | None = None) -> Tape:
+        recordings = []
+        for split, targets in ((clean, None), (_changed(clean[:CHANGED]), None), *triggered):
+            images = _digest(split.pixels.numpy().tobytes())
+            found = _findings(
+                defense, policy, split.pixels, folder / f"{victim}{'.repaired' * policy.repairs}.{images}.pt"
+            )
+            if witness:
+                read = partial(_reading, witness, split.pixels, found.replies[:, :, 0], store.device)
+                found = replace(
+                    found, reading=Reading(*_remembered(folder / f"{victim}.{Path(kind).name}.{images}.pt", read))
+                )
+            recordings.append(Recording.of(found, split.labels, targets))
+        return Tape(str(which), recordings[0], recordings[1], recordings[2:], kind)
 
-    def remembered(name: str, work: Callable[[Tensor], T], levels: Tensor) -> T:
-        return _remembered(path(name, levels), partial(work, levels))
-
-    def recordings(name: str = "", look: Callable[[Tensor], Any] | None = None) -> list[Recording]:
-        found = []
-        for split, targets in sets.values():
-            stored = path(victim + ".repaired" * policy.repairs, split.pixels)
-            findings = _findings(defense, policy, split.pixels, stored)
-            found.append(Recording(findings, split.labels, targets, look and remembered(name, look, split.pixels)))
-        return found
-
-    calibration = sets.pop("calibration")[0].pixels
     if not policy.witness:
-        return [Tape(str(which), large, recordings())]
+        return [tape()]
     if policy.repairs:
-        return [
-            Tape(str(which), large, recordings(each.encoder.spec.architecture, partial(_summaries, each)), names=each)
-            for each in _name_witnesses(tuple(labels))
-        ]
-    first = remembered(f"{victim}.replies", lambda levels: defense.first_replies(levels).cpu(), calibration)
-    examples = remembered("examples", lambda x: Examples.of(_encoders(x.shape[-1]), x, x.device), calibration)
-    return [Tape(str(which), large, recordings("features", _features), examples, first)]
+        return [tape(each.encoder.spec.origin, partial(lambda x: x, each)) for each in _name_witnesses(tuple(labels))]
+    return [tape("calibrated", cache(partial(_witness, defense, calibration, folder / f"{victim}.safetensors")))]
+
+
+def _changed(clean: Split) -> Split:
+    parts = zip(TAUGHT.values(), clean.pixels.tensor_split(len(TAUGHT)), strict=True)
+    return Split(
+        torch.cat([change(part / 255).mul(255).round().byte() for change, part in parts if len(part)]), clean.labels
+    )
+
+
+def _witness(defense: Defense, levels: Tensor, stored: Path) -> Witness:
+    if not stored.exists():
+        encoders = [Encoder.fetch(name, levels.shape[-1]) for name in AUTO]
+        learner = Learner.of(encoders, levels, replies_to(defense, levels))
+        kept = everyone(learner.answered)
+        learner, fit = learner.taught(defense, learner.fit(kept), kept).settled(kept, may_shrink=True)
+        with atomic(stored) as partial_file:
+            save_witness(learner.witness(fit), partial_file, {})
+    return load_witness(stored)
+
+
+def _reading(
+    witness: Callable[[], Witness], levels: Tensor, first: Tensor, device: str
+) -> tuple[Tensor, dict[str, Tensor]]:
+    pairs = zip(levels.split(50), first.split(50), strict=True)
+    parts = [witness().to(device)(pixels.to(device) / 255, replies.to(device)) for pixels, replies in pairs]
+    signs = {name: torch.cat([part.signs[name] for part in parts]).cpu() for name in parts[0].signs}
+    return torch.cat([part.opinion for part in parts]).cpu(), signs
 
 
 def _small(store: VictimStore, which: VictimId) -> tuple[Callable[[Tensor], Tensor], dict[str, Images]]:
@@ -107,20 +130,12 @@ def _findings(defense: Defense, policy: Policy, levels: Tensor, stored: Path) ->
         # Both kinds of output are fitted from one recording, so it holds the signs of each.
         asking = policy.but(probes=new, screens={}, marks={}, probe_above=None, spread_of=("first",))
         asking = asking.but(scores=policy.weights(True).model_copy(update={"trust": policy.weights(False).evidence}))
-        found = Findings.joined([defense.findings(batch, asking) for batch in levels.split(16)])
+        found = Findings.joined([defense.findings(batch, asking) for batch in levels.split(50)])
         replies |= dict(zip(("first", *new), found.replies.cpu().unbind(2), strict=True))
         signs |= {name: values.cpu() for name, values in found.signs.items()}
         with atomic(stored) as partial_file:
             torch.save((replies, signs), partial_file)
     return Findings(policy.probes, torch.stack([replies[name] for name in ("first", *policy.probes)], 2), signs)
-
-
-def _features(levels: Tensor) -> Features:
-    return features_of(_encoders(levels.shape[-1]), levels / 255)
-
-
-def _summaries(names: NameWitness, levels: Tensor) -> Tensor:
-    return names.summaries(levels / 255)
 
 
 @cache
@@ -131,17 +146,11 @@ def _name_witnesses(labels: tuple[str, ...]) -> list[NameWitness]:
     return [siglip, own] if own else [siglip]
 
 
-@cache
-def _encoders(side: int) -> list[Encoder]:
-    return [Encoder.fetch(name, side) for name in AUTO]
-
-
 def _remembered[T](path: Path, work: Callable[[], T]) -> T:
     if not path.exists():
         with atomic(path) as partial_file, torch.no_grad():
             torch.save(work(), partial_file)
-    with torch.serialization.safe_globals([Features, Examples]):
-        result: T = torch.load(path)
+    result: T = torch.load(path)
     return result
 
 

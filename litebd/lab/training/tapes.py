@@ -1,20 +1,17 @@
 """What the rule found on a tuning victim, from which its weights can be fitted without a classifier."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from litebd.defense.classifier import labels_of
+from litebd.defense.evidence import doubt
 from litebd.defense.findings import Findings
 from litebd.defense.probes.repairer import KINDS
 from litebd.defense.probes.table import PROBES
-from litebd.defense.witness.fitting import Examples, Fit
 from litebd.defense.witness.head import SIGNS
-from litebd.defense.witness.names import NameWitness
 from litebd.defense.witness.witness import Reading
 
 MARK_RANGE = (-1, 3)
@@ -22,12 +19,26 @@ MARK_RANGE = (-1, 3)
 
 @dataclass(frozen=True)
 class Recording:
-    """Some images' findings, with none screened out. `look` is what a witness's encoders made of them."""
+    """Some images' findings on one question, with none screened out."""
 
     findings: Findings
     truth: Tensor
     targets: Tensor | None
-    look: Any = None
+
+    @staticmethod
+    def of(findings: Findings, truth: Tensor, targets: Tensor | None) -> Recording:
+        """A multi-label answer counts by the label that is attacked, or else by the one that is most in doubt."""
+        if truth.ndim == 1:
+            return Recording(findings, truth, targets)
+        chosen = torch.arange(len(truth)), (doubt(findings) if targets is None else targets).argmax(1)
+        assert findings.reading
+        signs = {name: values.expand_as(truth)[chosen][:, None] for name, values in findings.reading.signs.items()}
+        one = replace(
+            findings,
+            replies=findings.replies[chosen][:, None],
+            reading=Reading(findings.opinion[chosen][:, None], signs),
+        )
+        return Recording(one, truth[chosen], None if targets is None else targets[chosen])
 
     @property
     def triggered(self) -> bool:
@@ -36,18 +47,26 @@ class Recording:
     def but(self, **changes: object) -> Recording:
         return replace(self, findings=replace(self.findings, **changes))  # type: ignore[arg-type]
 
+    def labels_only(self) -> Recording:
+        plain = self._read(["lead"], torch.ones_like).unranked()
+        if reading := plain.findings.reading:
+            plain = plain.but(reading=replace(reading, opinion=F.pad(reading.opinion, (0, 1), value=-1e4)))
+        return plain.but(replies=self.findings.labels)
+
     def marked(self) -> Recording:
         """As if every image looked tampered with: to the repairer, in each of its ways in turn."""
         signs = self.findings.signs
         if "mark" in signs:
             return self.but(signs=signs | {"mark": torch.full_like(signs["mark"], MARK_RANGE[1])})
+        if not signs:
+            return self
         turns = torch.arange(len(self.truth))[:, None] % len(KINDS)
         return self.but(signs=signs | {k: signs[k].masked_fill(turns == turn, 4) for turn, k in enumerate(KINDS)})
 
     def overlooked(self) -> Recording:
-        """By the detector and the repairer."""
+        """By the detector, the repairer and a trained witness's own sign."""
         signs = self.findings.signs
-        return self.but(
+        return self._read(["damaged scene"], lambda values: values.clamp(max=0)).but(
             signs=signs | {name: signs[name].clamp(max=MARK_RANGE[0]) for name in ("mark", *KINDS) if name in signs}
         )
 
@@ -75,11 +94,21 @@ class Recording:
 
     def shifted(self, deviations: float) -> Recording:
         """As if from another camera than the calibration's, so that every image looks odd to the witness."""
-        return self._read(SIGNS, lambda values: values + deviations)
+        return self._read(SIGNS, lambda values: values + deviations)._read(
+            ["unusual ranking"], lambda values: values + deviations / 2
+        )
 
     def no_surer_than(self, lead: float) -> Recording:
         """As the witness sees it; `lead` is a share of the usual one."""
         return self._read(["lead"], lambda values: values.clamp(max=lead))
+
+    def unranked(self) -> Recording:
+        """As from a classifier with too few classes for their ranking to show anything."""
+        return self._read(["unusual ranking"], torch.zeros_like)
+
+    def sure(self) -> Recording:
+        """As from a classifier that is as sure of a hard image as of any other."""
+        return self._read(["lead"], lambda values: values.clamp(min=1))
 
     def not_understood(self) -> Recording:
         """As if the name of the classifier's answer meant nothing to the witness."""
@@ -95,39 +124,20 @@ class Recording:
 
 @dataclass(frozen=True)
 class Tape:
-    """One victim: its clean images and then each trigger's. It may have a witness, or what one would be fitted on."""
+    """One victim: its clean images, copies with everyday changes, and each trigger's images."""
 
     name: str
-    large: bool
-    recordings: list[Recording]
-    examples: Examples | None = None
-    first: Tensor | None = None  # the replies for the calibration images
-    names: NameWitness | None = None
-
-    def only(self, probes: Sequence[str]) -> Tape:
-        return replace(self, recordings=[replace(r, findings=r.findings.only(probes)) for r in self.recordings])
+    clean: Recording
+    changed: Recording
+    triggered: list[Recording]
+    witness: str = ""  # which one read them
 
     def labels_only(self) -> Tape:
-        recordings = [each.but(replies=each.findings.labels) for each in self.recordings]
-        return replace(self, recordings=recordings, first=None if self.first is None else labels_of(self.first))
-
-    def with_smaller_witness(self) -> Tape:
-        assert self.examples
-        recordings = [replace(each, look=each.look.of_smaller()) for each in self.recordings]
-        examples = replace(self.examples, features=self.examples.features.of_smaller())
-        return replace(self, recordings=recordings, examples=examples)
-
-    def witnessed(self, images: int | None = None) -> Tape:
-        """With the readings of its witness, or of one fitted on that many of the images, or all."""
-        if self.names:
-            return self._with_readings(self.names.reading)
-        assert self.examples
-        assert self.first is not None
-        fit = Fit(self.examples, self.first, None, torch.arange(len(self.first)) < (images or len(self.first)))
-        head = fit.head()
-        return self._with_readings(lambda look, first: fit.scales.reading(*head.forward(look), first))
-
-    def _with_readings(self, read: Callable[[Any, Tensor], Reading]) -> Tape:
-        return replace(
-            self, recordings=[r.but(reading=read(r.look, r.findings.replies[:, :, 0])) for r in self.recordings]
+        """Its witness still learned from the scores."""
+        return Tape(
+            self.name,
+            self.clean.labels_only(),
+            self.changed.labels_only(),
+            [*map(Recording.labels_only, self.triggered)],
+            self.witness,
         )

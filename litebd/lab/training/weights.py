@@ -11,8 +11,8 @@ from litebd.defense.evidence import Evidence
 from litebd.defense.policy import BIAS, Policy, Sums
 from litebd.lab.training.tapes import Recording
 
-STEPS = 700
-_DECAY, _WITNESS_DECAY = 2e-4, 4e-5
+STEPS = 400
+_DECAY = 2e-4
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,13 @@ def _logistic(
     share = torch.cat([torch.full((int(each.rows.sum()),), each.weight / len(each.rows)) for each, _ in lessons])
     x, names, lowest = F.pad(x, (0, 1), value=1), [*entries, BIAS], torch.tensor([*least, -torch.inf])
     used = torch.tensor([name not in unused for name in names])
-    decay = _WITNESS_DECAY if policy.witness else _DECAY
 
     tables = (0.3 * torch.randn(4, rows, len(names), generator=torch.Generator().manual_seed(0))).requires_grad_()
     optimizer = torch.optim.Adam([tables], 0.08)
     for _ in range(STEPS):
         scores = ((tables * used) @ x.T * 3).logsumexp(1) / 3
         errors = F.binary_cross_entropy_with_logits(scores, y.expand_as(scores), reduction="none")
-        losses = errors @ share / share.sum() + decay * tables[..., :-1].square().sum((1, 2))
+        losses = errors @ share / share.sum() + _DECAY * tables[..., :-1].square().sum((1, 2))
         optimizer.zero_grad()
         losses.sum().backward()
         optimizer.step()

@@ -19,8 +19,9 @@ from litebd.lab.victims.attacks import ATTACKS, PLANTED, TARGET, Attack
 from litebd.lab.victims.datasets import PHOTOS, Dataset, load_dataset
 from litebd.lab.victims.networks import build_network
 from litebd.lab.victims.oddities import ODDITIES
+from litebd.lab.victims.plans import Plan
 from litebd.lab.victims.poisoning import plant_backdoor
-from litebd.lab.victims.real_size import Plan, train_suspect
+from litebd.lab.victims.real_size import train_suspect
 from litebd.lab.victims.training import save_weights, train_clean
 
 NO_BACKDOOR = "clean"
