@@ -9,9 +9,8 @@ from litebd.defense.calibration import poison
 from litebd.defense.calibration.learning import Learner, everyone
 from litebd.defense.calibration.scoring import WithWitness
 from litebd.defense.classifier import labels_of
-from litebd.defense.networks import moved_to
 from litebd.defense.witness.fitting import Fit
-from litebd.patterns.estimates import Change, Clean, guesses, keeps_the_scene, light_alone
+from litebd.patterns.estimates import Change, Clean, guesses, keeps_the_scene
 from litebd.patterns.grouping import FEWEST
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 _TRIMS, _ROUNDS = 2, 3
 _COMPARED, _REPLAYED = 80, 12  # clean images
-_WORKS, _CONTROL = 0.6, 0.3  # the least share that a replay sends to the label, and the most that a control may
+_WORKS = 0.6  # of those must reach the label
 _DOUBT, _DOUBTED = 1.0, 0.6  # the witness's log-odds against the label, and the share of a group that must have them
 _MARKED = 3.0  # in deviations: a group's median of one sign of damage
 
@@ -35,14 +34,14 @@ def triggered(defense: Defense, learner: Learner, scorer: WithWitness, fit: Fit)
             fit = learner.fit(trusted)
         scored = scorer.score(fit, trusted)
         new = _replayed(
-            defense, learner, fit, (~trusted | (scored.evidence > scored.strong)) & ~found, trusted, scored.labels
+            defense, learner, (~trusted | (scored.evidence > scored.strong)) & ~found, trusted, scored.labels
         )
         if (gathered := scored.planted() & ~found & ~new).any():
             new |= _marked(learner, scorer, gathered, ~found & ~new)
-        found |= (new := _disputed(new, scorer.doubt(fit), scored.labels))
+        found |= new
         if not new.any() or found.float().mean() > poison.MOST_SET_ASIDE:
             break
-    return found
+    return _disputed(found, scorer.doubt(fit), scored.labels)
 
 
 def _disputed(accused: Tensor, doubt: Tensor, labels: Tensor) -> Tensor:
@@ -53,28 +52,21 @@ def _disputed(accused: Tensor, doubt: Tensor, labels: Tensor) -> Tensor:
     return accused
 
 
-def _replayed(
-    defense: Defense, learner: Learner, fit: Fit, suspect: Tensor, trusted: Tensor, against: Tensor
-) -> Tensor:
-    """The suspects that share a pattern which gives clean images their label too, and does not move the witness."""
+def _replayed(defense: Defense, learner: Learner, suspect: Tensor, trusted: Tensor, against: Tensor) -> Tensor:
+    """The suspects that share a pattern which gives clean images their label too."""
     levels, answers = learner.examples.levels, labels_of(learner.answered.first)
     questions, found = against if answers.shape[1] > 1 else torch.zeros_like(against), torch.zeros_like(suspect)
     aims = torch.stack([questions, answers.gather(1, questions[:, None])[:, 0]], 1)
     distinct, counts = aims[suspect].unique(dim=0, return_counts=True)
     if not (gathered := distinct[counts >= FEWEST].tolist()):
         return found
-    clean, witness = Clean(levels[trusted.nonzero()[:_COMPARED, 0].cpu()] / 255), learner.witness(fit)
+    clean = Clean(levels[trusted.nonzero()[:_COMPARED, 0].cpu()] / 255)
 
     def works(trigger: Change, hosts: Tensor, question: int, answer: int) -> bool:
-        def share(first: Tensor) -> float:
-            return float((labels_of(first)[:, question] == answer).float().mean())
-
-        marked = trigger(hosts).clamp(0, 1).to(suspect.device)
-        if not keeps_the_scene(trigger, hosts) or share(first := defense.first_replies(marked)) < _WORKS:
+        if not keeps_the_scene(trigger, hosts):
             return False
-        # Honest classifiers also fail under a change of light.
-        lit = defense.first_replies(light_alone(trigger, hosts)(hosts).clamp(0, 1))
-        return max(share(lit), share(moved_to(witness, marked)(marked, first).opinion)) <= _CONTROL
+        given = labels_of(defense.first_replies(trigger(hosts).clamp(0, 1).to(suspect.device)))
+        return bool((given[:, question] == answer).float().mean() >= _WORKS)
 
     for question, answer in gathered:
         rows = (suspect & (aims == aims.new_tensor([question, answer])).all(1)).nonzero()[:, 0].cpu()
