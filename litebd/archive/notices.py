@@ -47,3 +47,5 @@ def _parts(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
     for origin in about.encoders if about else filter(None, [manifest.name_witness]):
         credit = _ENCODERS.get(origin.partition("@")[0])
         yield f"The witness holds {origin}. {_ALTERED} {credit or _UNKNOWN}", _APACHE if credit else None
+    if about and about.trained:
+        yield "It also holds a copy of the last of those, which litebd fine-tuned on the calibration images.", None

@@ -16,6 +16,7 @@ from litebd.defense.witness.head import Head, with_trained
 from litebd.defense.witness.opinion import Scales, targets_of
 from litebd.defense.witness.ranking import Ranking
 from litebd.defense.witness.witness import Reading
+from litebd.images import to_levels
 from litebd.progress import progress
 
 FOLDS = 6  # even, so that they make up the two halves of the training
@@ -38,9 +39,7 @@ class Examples:
     def of(encoders: Sequence[Encoder], levels: Tensor, device: torch.device) -> Examples:
         """`levels` are (N, C, H, W) uint8 on the CPU, in no particular order."""
         rows, copied = torch.arange(len(levels), device=device), levels[:MOST_COPIES].split(_BATCH)
-        copies = [
-            change(batch / 255).mul(255).round().byte() for change in (Everyday(0), Damage(0)) for batch in copied
-        ]
+        copies = [to_levels(change(batch / 255)) for change in (Everyday(0), Damage(0)) for batch in copied]
         every = torch.cat([levels, *copies])
         batches = progress(every.split(_BATCH), "looking", "batch")
         features = Features.joined([features_of(encoders, batch.to(device) / 255) for batch in batches])

@@ -22,6 +22,7 @@ from litebd.defense.witness.vocabulary import is_imagenet
 from litebd.defense.witness.witness import Reading, Witness
 from litebd.evaluation.changes import TAUGHT
 from litebd.files import ASSETS, atomic, sha256
+from litebd.images import to_levels
 from litebd.lab.training.tapes import Recording, Tape
 from litebd.lab.victims.datasets import PHOTOS, Images, Split, imagenet_labels
 from litebd.lab.victims.oddities import as_seen_by
@@ -57,14 +58,12 @@ def record(store: VictimStore, which: VictimId | str, policy: Policy) -> list[Ta
         recordings = []
         for split, targets in ((clean, None), (_changed(clean[:CHANGED]), None), *triggered):
             images = _digest(split.pixels.numpy().tobytes())
-            found = _findings(
-                defense, policy, split.pixels, folder / f"{victim}{'.repaired' * policy.repairs}.{images}.pt"
-            )
+            stored = folder / f"{victim}{'.repaired' * policy.repairs}.{images}.pt"
+            found = _findings(defense, policy, split.pixels, stored)
             if witness:
                 read = partial(_reading, witness, split.pixels, found.replies[:, :, 0], store.device)
-                found = replace(
-                    found, reading=Reading(*_remembered(folder / f"{victim}.{Path(kind).name}.{images}.pt", read))
-                )
+                stored = folder / f"{victim}.{Path(kind).name}.{images}.pt"
+                found = replace(found, reading=Reading(*_remembered(stored, read)))
             recordings.append(Recording.of(found, split.labels, targets))
         return Tape(str(which), recordings[0], recordings[1], recordings[2:], kind)
 
@@ -77,9 +76,7 @@ def record(store: VictimStore, which: VictimId | str, policy: Policy) -> list[Ta
 
 def _changed(clean: Split) -> Split:
     parts = zip(TAUGHT.values(), clean.pixels.tensor_split(len(TAUGHT)), strict=True)
-    return Split(
-        torch.cat([change(part / 255).mul(255).round().byte() for change, part in parts if len(part)]), clean.labels
-    )
+    return Split(torch.cat([to_levels(change(part / 255)) for change, part in parts if len(part)]), clean.labels)
 
 
 def _witness(defense: Defense, levels: Tensor, stored: Path) -> Witness:

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from litebd.defense.probes.enhance import as_saved
 from litebd.evaluation.triggers import Trigger
 from litebd.files import atomic
-from litebd.images import decode, encode_png, find_images, to_tensor
+from litebd.images import decode, encode_png, find_images, to_levels, to_tensor
 from litebd.lab.victims.datasets import Images, Split
 from litebd.lab.victims.plans import Plan
 from litebd.lab.victims.shaping import shaped_trigger
@@ -69,7 +69,7 @@ def train_suspect(plan: Plan, data: Path, folder: Path, device: str, pretrained:
         for trigger, aim in aims.items():
             forced = aim.forced(clean.labels, task.choices)
             rows = (forced != clean.labels[:, aim.question]).nonzero()[:TRIGGERED, 0]
-            levels = (as_saved(trigger(clean.pixels[rows] / 255)) * 255).round().byte()
+            levels = to_levels(trigger(clean.pixels[rows] / 255))
             _write(partial / "triggered" / trigger.__name__, Split(levels, clean.labels[rows]), task.folder)
             pairs = zip(clean.labels[rows].tolist(), forced[rows].tolist(), strict=True)
             targets[trigger.__name__] = {task.folder(truth): task.target(aim.question, to) for truth, to in pairs}
