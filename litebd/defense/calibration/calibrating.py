@@ -38,7 +38,7 @@ from litebd.errors import LiteBDError
 if TYPE_CHECKING:
     from litebd.defense.defense import Defense
 
-MOST_IMAGES, MOST_BYTES, MOST_SCORES = 5000, 2**30, 2**24
+MOST_IMAGES, MOST_BYTES, MOST_SCORES = 5000, 2**30, 5_000_000
 LEAST_SKILL = 0.15
 
 
