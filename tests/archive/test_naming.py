@@ -9,6 +9,7 @@ from timm.models._hub import save_for_hf
 from litebd.archive.manifest import NAMES_FILE
 from litebd.archive.opening import open_archive
 from litebd.archive.reading import read_manifest
+from litebd.defense.calibration import coverage
 from litebd.defense.witness import encoders, siglip
 from litebd.images import encode_png
 from tests.support import coloured
@@ -47,7 +48,9 @@ def test_it_is_packed_kept_by_a_revision_and_replaced_by_a_calibration(build, cl
     (tmp_path / "clean").mkdir()
     for index, pixels in enumerate(coloured(10)[0]):
         (tmp_path / f"clean/{index}.png").write_bytes(encode_png(pixels))
-    assert cli("archive", "--model", ARCHIVE, "--calibrate", "clean", "--set", "false_alarms=0.2").status == 0
+    monkeypatch.setattr(coverage, "check_classes", lambda *_: None)  # a random network may give one answer
+    run = cli("archive", "--model", ARCHIVE, "--calibrate", "clean", "--set", "false_alarms=0.2")
+    assert run.status == 0, run.err
     assert stored(tmp_path).name_witness is None
 
 

@@ -37,6 +37,7 @@ class Lesson:
     turned: bool  # and a quarter turn
 
 
+@torch.inference_mode(False)  # which also turns gradients on, whatever the caller has set
 def fine_tuned(base: Encoder, lesson: Lesson, halves: Sequence[Tensor]) -> tuple[list[Encoder], Encoder]:
     """An encoder for each of these disjoint sets of rows, and one that goes on from their mean and sees them all.
 
@@ -46,7 +47,7 @@ def fine_tuned(base: Encoder, lesson: Lesson, halves: Sequence[Tensor]) -> tuple
     steps = math.ceil(STEPS * (len(rows) / 400) ** 0.5)
     early = math.ceil(_ON_A_HALF * steps)
     start = _Network(base, lesson.chances[0].numel() + 1).to(lesson.chances.device)
-    with Progress("training the witness", steps, "step") as done, torch.enable_grad():
+    with Progress("training the witness", steps, "step") as done:
         parts = [_trained(copy.deepcopy(start), lesson, half, early, done.advance) for half in halves]
         weights = [part.state_dict() for part in parts]
         start.load_state_dict({name: sum(each[name] for each in weights) / len(parts) for name in weights[0]})
