@@ -17,6 +17,7 @@ from PIL import Image
 
 from handlers.devices import assigned_device
 from litebd.archive.opening import open_archive
+from litebd.defense.calibration import calibrating
 from litebd.errors import LiteBDError
 from litebd.serving.config import Config, Ports
 from litebd.serving.predictor import Predictor
@@ -40,9 +41,11 @@ from tests.support import (
 
 
 @pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
-def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_files, tmp_path):
+def test_the_papers_upscalers_are_packed_and_served(monkeypatch, upscaler, rule, upscaler_files, tmp_path):
     calibrated = {"calibration": clean_folder(tmp_path), "false_alarms": 0.5, "witness": "none"}
     options = calibrated if rule == "guarded" else {}
+    # An upscaler with random weights loses every answer, as it would a trigger's.
+    monkeypatch.setattr(calibrating._Sample, "refuse_if_overrun", lambda *_: None)
     archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8, **options)
     (expected,) = Predictor(open_archive(archive)).predict([TRIGGERED])
     with serving(archive, tmp_path) as server:
