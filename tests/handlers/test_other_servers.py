@@ -17,23 +17,23 @@ from PIL import Image
 
 from handlers.devices import assigned_device
 from litebd.archive.opening import open_archive
-from litebd.defense.calibration import calibrating
 from litebd.errors import LiteBDError
 from litebd.serving.config import Config, Ports
 from litebd.serving.predictor import Predictor
 from litebd.serving.server import Server, free_ports, local_session
 from tests.cli.test_guides import free_port_range
+from tests.colours import write
 from tests.support import (
     CLEAN,
     TRIGGERED,
     build_demo,
-    clean_folder,
     demo_network,
     encoded,
     photo,
     post,
     post_together,
     save_script,
+    scenes,
     scrape,
     serving,
     wait_for,
@@ -41,11 +41,13 @@ from tests.support import (
 
 
 @pytest.mark.parametrize(("upscaler", "rule"), [("realesrgan", "guarded"), ("swinir", "paper")])
-def test_the_papers_upscalers_are_packed_and_served(monkeypatch, upscaler, rule, upscaler_files, tmp_path):
-    calibrated = {"calibration": clean_folder(tmp_path), "false_alarms": 0.5, "witness": "none"}
+def test_the_papers_upscalers_are_packed_and_served(upscaler, rule, upscaler_files, tmp_path):
+    calibrated = {
+        "calibration": write(tmp_path / "clean", scenes(20, 1, (28, 28))),
+        "false_alarms": 0.5,
+        "witness": "none",
+    }
     options = calibrated if rule == "guarded" else {}
-    # An upscaler with random weights loses every answer, as it would a trigger's.
-    monkeypatch.setattr(calibrating._Sample, "refuse_if_overrun", lambda *_: None)
     archive = build_demo(tmp_path, upscaler=upscaler_files[upscaler], rule=rule, bands=8, **options)
     (expected,) = Predictor(open_archive(archive)).predict([TRIGGERED])
     with serving(archive, tmp_path) as server:
