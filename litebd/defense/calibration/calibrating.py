@@ -105,7 +105,7 @@ def _with_witness(defense: Defense, sample: _Sample, learner: Learner) -> Calibr
         )
         return None
 
-    scored = scorer.score(fit, kept)
+    sample.refuse_if_overrun(aside, scored := scorer.score(fit, kept))
     if (share := options.false_alarms) == "auto":
         share = affordable_share(scored.evidence[kept], scored.costs[kept], MOST_COST)
         least = max(LEAST_THRESHOLD, _sparing_changes(defense, sample, fit, scored, kept))
